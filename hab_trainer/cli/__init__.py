@@ -1,0 +1,1 @@
+"""The `hab` command: argument parsing and printing."""

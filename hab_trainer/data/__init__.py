@@ -1,0 +1,1 @@
+"""Problems in, the datasets of both stages out."""

@@ -1,0 +1,69 @@
+"""The training sets of both stages."""
+
+from collections.abc import Iterable
+
+from datasets import Dataset
+
+from hab_trainer.data.problems import ProblemSource, load_problems
+from hab_trainer.data.reading import Row, read_rows
+from hab_trainer.errors import InputError
+from hab_trainer.text.cleaning import clean_trace
+from hab_trainer.text.depth import DepthScheme
+from hab_trainer.text.prompts import build_prompt
+from hab_trainer.text.steps import count_steps
+
+
+def prepare_router_dataset(source: ProblemSource, depth_scheme: str | DepthScheme = "balanced") -> Dataset:
+    """Label each solved problem with the depth of its correct solution of fewest steps.
+
+    Args:
+        source: A portfolio from `sample_portfolio`, or problems that come with worked solutions.
+        depth_scheme: "balanced", a preset ("gsm8k", "math"), or thresholds such as "2,4".
+
+    Returns:
+        One row a solved problem: `prompt`, `depth`, `num_steps`, and the `depth_scheme` that `RouterTrainer` saves.
+    """
+    rows = [row for _, row in read_rows(source)[1]]
+    if isinstance(rows[0], dict) and "correct" in rows[0]:
+        steps = {question: int(row["num_steps"]) for question, row in _best_samples(rows, "num_steps").items()}
+    else:
+        solved = [problem for problem in load_problems(rows) if problem.solution]
+        if not solved:
+            raise InputError('No problem has a worked solution to count steps in. Add a "solution" column, or sample.')
+        # The "#### 18" line repeats the answer and is no step.
+        steps = {p.question: count_steps(clean_trace(str(p.solution).partition("\n#### ")[0])) for p in solved}
+    scheme = DepthScheme.balanced(steps.values()) if depth_scheme == "balanced" else DepthScheme.parse(depth_scheme)
+    return Dataset.from_list(
+        [
+            {"prompt": question, "depth": scheme.depth(count), "num_steps": count, "depth_scheme": str(scheme)}
+            for question, count in steps.items()
+        ]
+    )
+
+
+def prepare_budget_dataset(portfolio: ProblemSource) -> Dataset:
+    """The shortest correct sample of each solved problem, in TRL's conversational `prompt`/`completion` form."""
+    name, rows = read_rows(portfolio)
+    if "correct" not in rows[0][1]:
+        raise InputError(f'{name} has no "correct" column. Pass a portfolio from `sample_portfolio`.')
+    return Dataset.from_list(
+        [
+            {"prompt": build_prompt(question), "completion": [{"role": "assistant", "content": row["completion"]}]}
+            for question, row in _best_samples((row for _, row in rows), "num_tokens").items()
+        ]
+    )
+
+
+def _best_samples(portfolio: Iterable[Row], cost: str) -> dict[str, Row]:
+    samples = list(portfolio)
+    best: dict[str, Row] = {}
+    for row in samples:
+        if row["correct"] and int(row[cost]) <= int(best.get(row["question"], row)[cost]):
+            best[row["question"]] = row
+    if not best:
+        raise InputError(
+            f"None of the {len(samples)} sampled solutions is correct, so there is nothing to train on. The first ends "
+            f"{samples[0]['completion'][-80:]!r}. Check the answers with `hab check`, raise --max_new_tokens if the "
+            "solutions are cut off, or use a stronger model."
+        )
+    return best

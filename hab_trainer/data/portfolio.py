@@ -1,0 +1,94 @@
+"""Sample, clean and grade solutions of each problem at every depth."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from datasets import Dataset
+
+from hab_trainer.data.completions import complete
+from hab_trainer.data.problems import Problem, ProblemSource, load_problems
+from hab_trainer.errors import InputError
+from hab_trainer.method.generation import Decoding, LocalSampler, Request
+from hab_trainer.method.loading import load_model, load_tokenizer
+from hab_trainer.text.cleaning import clean_trace
+from hab_trainer.text.depth import DEPTHS, DepthScheme
+from hab_trainer.text.grading import is_correct
+from hab_trainer.text.prompts import build_prompt, limit_words
+from hab_trainer.text.steps import MAX_WORDS_PER_STEP, count_steps
+
+
+@dataclass
+class SamplingConfig:
+    """How the portfolio is sampled."""
+
+    bare_samples: int = field(default=3, metadata={"help": "Samples of each problem with no instruction."})
+    samples_per_depth: int = field(default=1, metadata={"help": "Samples of each problem under each step range."})
+    max_words_per_step: int = field(default=MAX_WORDS_PER_STEP, metadata={"help": "Limit on a step's mean length."})
+    temperature: float = field(default=0.7, metadata={"help": "Sampling temperature. Evaluation is greedy."})
+    max_new_tokens: int = field(default=512, metadata={"help": "Token cap for each sample and each evaluated answer."})
+    generation_batch_size: int = field(default=128, metadata={"help": "Rows generated at once."})
+    seed: int = field(default=42, metadata={"help": "Seed for sampling, splitting and training."})
+
+    def __post_init__(self) -> None:
+        if min(self.bare_samples, self.samples_per_depth) < 0 or self.bare_samples + self.samples_per_depth == 0:
+            raise InputError("`bare_samples` and `samples_per_depth` cannot be negative, or both 0.")
+        for name in ("max_words_per_step", "generation_batch_size"):
+            if getattr(self, name) < 1:
+                raise InputError(f"`{name}` must be at least 1, got {getattr(self, name)}.")
+        self.decoding = Decoding(self.max_new_tokens, self.temperature, self.seed)
+
+
+def sample_portfolio(
+    model: str, dataset: ProblemSource, depth_scheme: str | DepthScheme = "math", **settings: Any
+) -> Dataset:
+    """Sample solutions of each problem from `model`, a Hub name or a folder.
+
+    Args:
+        dataset: Problems with known answers: a file, a Hub name, a `Dataset` or a list of rows.
+        depth_scheme: The step ranges to ask for.
+        **settings: Fields of `SamplingConfig`.
+
+    Returns:
+        One row a sample: `question`, `completion` (cleaned), `correct`, `num_steps` and `num_tokens`.
+    """
+    config, problems, tokenizer = SamplingConfig(**settings), load_problems(dataset), load_tokenizer(model)
+    scheme = DepthScheme.parse(depth_scheme)
+    return build_portfolio(
+        lambda: LocalSampler(load_model(model), tokenizer, config.generation_batch_size), problems, scheme, config
+    )
+
+
+def build_portfolio(
+    load_sampler: Callable[[], LocalSampler],
+    problems: Sequence[Problem],
+    scheme: DepthScheme,
+    config: SamplingConfig,
+    cache_dir: str | os.PathLike[str] | None = None,
+) -> Dataset:
+    plan: dict[str | None, int] = {None: config.bare_samples}
+    for depth in DEPTHS:
+        plan[limit_words(scheme.instruction(depth), config.max_words_per_step)] = config.samples_per_depth
+    asked = [
+        (problem, Request(build_prompt(problem.question, instruction), count))
+        for problem in problems
+        for instruction, count in plan.items()
+        if count
+    ]
+    sampled = complete(load_sampler, [request for _, request in asked], config.decoding, "Sampling", cache_dir)
+    rows = []
+    for (problem, _), completions in zip(asked, sampled, strict=True):
+        for completion in completions:
+            text = clean_trace(completion.text)
+            rows.append(
+                {
+                    "question": problem.question,
+                    "completion": text,
+                    # A sample that was cut off would teach the model to stop in mid-sentence.
+                    "correct": completion.finished and is_correct(text, problem.answer),
+                    "num_steps": count_steps(text, config.max_words_per_step),
+                    "num_tokens": completion.num_tokens,
+                }
+            )
+    return Dataset.from_list(rows)

@@ -1,0 +1,89 @@
+"""Find the question and the known answer in each row of a dataset."""
+
+import logging
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from hab_trainer.data.reading import Row, read_rows
+from hab_trainer.errors import InputError, name_rows
+from hab_trainer.text.grading import gold_answer
+
+logger = logging.getLogger(__name__)
+
+QUESTION_COLUMNS = ("question", "problem", "input", "prompt")
+ANSWER_COLUMNS = ("answer", "target", "label", "final_answer")
+
+
+@dataclass(frozen=True)
+class Problem:
+    question: str
+    answer: str
+    solution: str | None = None  # A worked solution, if the data has one.
+
+
+ProblemSource = str | os.PathLike[str] | Iterable[Row] | Iterable[Problem]
+
+
+def load_problems(
+    source: ProblemSource, question_column: str | None = None, answer_column: str | None = None
+) -> list[Problem]:
+    """The problems of a dataset. Rows with no question or answer are left out, with a warning that names them."""
+    name, rows = read_rows(source)
+    if isinstance(rows[0][1], Problem):
+        return [problem for _, problem in rows]
+    question_column = find_column(name, rows, question_column, QUESTION_COLUMNS, "question")
+    answer_column = find_column(name, rows, answer_column, ANSWER_COLUMNS, "answer")
+    problems = []
+    empty: dict[str, list[int]] = {}
+    for number, row in rows:
+        question, answer = (_text(name, number, row, column) for column in (question_column, answer_column))
+        gold = gold_answer(answer)
+        if not question or not gold:
+            empty.setdefault(answer_column if question else question_column, []).append(number)
+            continue
+        solution = answer if "\n" in answer and gold != answer else row.get("solution")
+        problems.append(Problem(_whole_question(question, row), gold, solution if isinstance(solution, str) else None))
+    faults = "; ".join(f'{name_rows(numbers)}: "{column}" is empty' for column, numbers in empty.items())
+    if not problems:
+        raise InputError(f"{name}, {faults}. No row has both a question and an answer.")
+    if empty:
+        logger.warning("%s, %s. Left out %d of %d rows.", name, faults, len(rows) - len(problems), len(rows))
+    return problems
+
+
+def find_column(
+    name: str, rows: Sequence[tuple[int, Row]], chosen: str | None, usual: Sequence[str], role: str
+) -> str:
+    """The column that the user chose, or the one with a usual name."""
+    columns = list(dict.fromkeys(column for _, row in rows for column in row))
+    candidates = [
+        column
+        for column in columns
+        if (column == chosen if chosen else str(column).strip().lower() in usual)
+        and any(row.get(column) not in (None, "") for _, row in rows)
+    ]
+    if not candidates:
+        wanted = f'"{chosen}"' if chosen else f"{role} ({', '.join(usual)})"
+        raise InputError(
+            f"{name} has no filled column for the {wanted}. Its columns are {', '.join(map(repr, columns))}. "
+            f"Choose one with --{role}_column."
+        )
+    if any(row.get(column) != row.get(candidates[0]) for column in candidates[1:] for _, row in rows):
+        both = " and ".join(map(repr, candidates))
+        raise InputError(f"{name}: {both} could each hold the {role}. Choose one with --{role}_column.")
+    return candidates[0]
+
+
+def _text(name: str, number: int, row: Row, column: str) -> str:
+    value = row.get(column)
+    if isinstance(value, list | dict):
+        raise InputError(f'{name}, row {number}: "{column}" must be text or a number, not a {type(value).__name__}.')
+    return "" if value is None else str(value).strip()
+
+
+def _whole_question(question: str, row: Row) -> str:
+    """A reading question cannot be answered without its passage and options."""
+    passage, options = row.get("passage"), row.get("options")
+    lines = [passage if isinstance(passage, str) else "", question, *(options if isinstance(options, list) else [])]
+    return "\n".join(str(line) for line in lines if line)

@@ -1,0 +1,82 @@
+"""Read the rows of a file, a Hub dataset or any iterable. Numbers in text files stay as they were written."""
+
+import csv
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from hab_trainer.errors import InputError
+
+Row = Mapping[str, Any]
+_DELIMITERS = {".csv": ",", ".tsv": "\t"}
+_SUFFIXES = (".jsonl", ".json", *_DELIMITERS, ".parquet")
+
+
+def read_rows(source: str | os.PathLike[str] | Iterable[Any]) -> tuple[str, list[tuple[int, Any]]]:
+    """A name for messages, and the rows with the numbers that a user would see in an editor."""
+    if isinstance(source, str | os.PathLike):
+        name = os.fspath(source)
+        try:
+            rows = list(_read(name))
+        except (OSError, UnicodeDecodeError, csv.Error) as error:
+            hint = " Save it as UTF-8." if isinstance(error, UnicodeDecodeError) else ""
+            raise InputError(f"Cannot read {name}: {error}.{hint}") from error
+        if bad := next(((number, row) for number, row in rows if not isinstance(row, Mapping)), None):
+            raise InputError(f"{name}, row {bad[0]}: expected an object with named fields, got {str(bad[1])[:40]!r}.")
+    elif isinstance(source, Mapping):
+        raise InputError(f"Expected the rows of one dataset, got a mapping of {', '.join(source)}. Pass one split.")
+    else:
+        name, rows = "The dataset", list(enumerate(source, 1))
+    if not rows:
+        raise InputError(f"{name} is empty.")
+    return name, rows
+
+
+def _read(name: str) -> Iterator[tuple[int, Any]]:
+    path = Path(name)
+    suffix = path.suffix.lower()
+    if suffix == ".jsonl":
+        with path.open(encoding="utf-8-sig") as lines:
+            yield from ((n, _parse_json(line, name, n)) for n, line in enumerate(lines, 1) if line.strip())
+    elif suffix == ".json":
+        content = _parse_json(path.read_text(encoding="utf-8-sig").strip() or "[]", name)
+        yield from enumerate(content if isinstance(content, list) else [content], 1)
+    elif suffix in _DELIMITERS:
+        with path.open(encoding="utf-8-sig", newline=None) as lines:
+            for number, row in enumerate(csv.DictReader(lines, delimiter=_DELIMITERS[suffix], strict=True), 2):
+                if None in row:
+                    raise InputError(f"{name}, row {number}: more cells than the header has. Quote text with commas.")
+                yield number, row
+    elif suffix == ".parquet" or not path.is_file():
+        yield from enumerate(_load_dataset(name), 1)
+    else:
+        raise InputError(f"{name}: unknown kind of file. Use one of {', '.join(_SUFFIXES)}.")
+
+
+def _parse_json(text: str, name: str, row: int | None = None) -> Any:
+    try:
+        return json.loads(text, parse_int=str, parse_float=str, parse_constant=lambda _: None)
+    except json.JSONDecodeError as error:
+        where = f"row {row}" if row else f"line {error.lineno}"
+        raise InputError(f"{name}, {where}: not valid JSON ({error.msg} at column {error.colno}).") from error
+
+
+def _load_dataset(name: str) -> Iterable[Row]:
+    """A Parquet file, a saved dataset, or a Hub dataset named as "owner/name", "owner/name:config" or with "[split]"."""
+    # Slow to import, and text files do without it.
+    import datasets
+
+    parts = re.fullmatch(r"([\w.-]+/[\w.-]+)(?::([^\[]+))?(?:\[(.+)\])?", name)
+    try:
+        if name.lower().endswith(".parquet"):
+            return datasets.Dataset.from_parquet(name)
+        if Path(name).is_dir():
+            return datasets.Dataset.load_from_disk(name)
+        if parts:
+            return datasets.load_dataset(parts[1], parts[2], split=parts[3] or "train")
+    except ValueError as error:
+        raise InputError(f"Cannot read {name}: {error}") from error
+    raise InputError(f'{name} is no file or folder, and no Hub name such as "openai/gsm8k:main".')

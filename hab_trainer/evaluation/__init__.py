@@ -1,0 +1,1 @@
+"""Accuracy and token counts on problems with known answers."""

@@ -1,0 +1,50 @@
+"""Load models and tokenizers in the form that suits the hardware."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from accelerate import PartialState
+from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
+
+from hab_trainer.errors import InputError
+
+
+def has_fast_bf16(device: torch.device) -> bool:
+    """Whether the device multiplies bf16 natively. Emulated bf16 is several times slower than fp32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    if device.type == "cpu":
+        return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+    return False
+
+
+def best_dtype(device: torch.device) -> torch.dtype:
+    return torch.bfloat16 if has_fast_bf16(device) else torch.float32
+
+
+def load_model(name: str, init_kwargs: Mapping[str, Any] | None = None) -> PreTrainedModel:
+    """A causal LM on this process's device, in the best dtype unless `init_kwargs` names one."""
+    state = PartialState()
+    spread = state.device.type == "cuda" and state.num_processes == 1
+    defaults = {"dtype": best_dtype(state.device), "device_map": "auto" if spread else {"": state.device}}
+    return AutoModelForCausalLM.from_pretrained(name, **{**defaults, **(init_kwargs or {})})
+
+
+def load_tokenizer(name: str, init_kwargs: Mapping[str, Any] | None = None) -> PreTrainedTokenizerBase:
+    """The tokenizer of a chat model."""
+    shared = {key: value for key, value in (init_kwargs or {}).items() if key in ("revision", "trust_remote_code")}
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(name, **shared)
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot load the model {name!r}. Give a Hub name or a folder. {error}") from error
+    require_chat_template(tokenizer)
+    return tokenizer
+
+
+def require_chat_template(tokenizer: PreTrainedTokenizerBase) -> None:
+    if not tokenizer.chat_template:
+        raise InputError(
+            f"The model {tokenizer.name_or_path!r} has no chat template, so it cannot be asked a question. "
+            "Use its instruction-tuned version, or save its tokenizer with a `chat_template`."
+        )

@@ -1,0 +1,49 @@
+"""Predict a question's depth from the next-token scores of "short", "medium" and "long"."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from transformers import PreTrainedTokenizerBase
+
+from hab_trainer.errors import InputError
+from hab_trainer.method.forward import Prediction, Predictor
+from hab_trainer.method.generation import encode_prompts
+from hab_trainer.method.trace import Example
+from hab_trainer.text.depth import DEPTHS
+from hab_trainer.text.prompts import ROUTING, build_prompt
+
+
+def encode_questions(tokenizer: PreTrainedTokenizerBase, questions: Sequence[str]) -> list[list[int]]:
+    return encode_prompts(tokenizer, [build_prompt(question, ROUTING) for question in questions])
+
+
+def depth_token_ids(tokenizer: PreTrainedTokenizerBase) -> Tensor:
+    """The first token of each depth's name."""
+    ids = [tokenizer.encode(depth, add_special_tokens=False)[0] for depth in DEPTHS]
+    if len(set(ids)) < len(DEPTHS):
+        raise InputError(f"The router needs a tokenizer in which {', '.join(DEPTHS)} start with different tokens.")
+    return torch.tensor(ids)
+
+
+def depth_logits(
+    model: nn.Module, prompts: Sequence[Sequence[int]], depth_tokens: Tensor, predict: Predictor
+) -> tuple[Tensor, Prediction]:
+    """(batch, 3) scores of the depths after each prompt, and the pass that gave them."""
+    unused = np.zeros(1, dtype=np.int64)
+    examples = [Example(np.array(prompt), np.array([len(prompt) - 1]), unused, unused) for prompt in prompts]
+    prediction = predict(model, examples, score_ids=depth_tokens)
+    return prediction.output.score_log_probs[0], prediction
+
+
+def confusion_metrics(confusion: Tensor) -> dict[str, float]:
+    """Accuracy, macro-F1 and class shares from counts indexed by (true depth, predicted depth)."""
+    hits, actual, predicted, total = confusion.diag(), confusion.sum(1), confusion.sum(0), confusion.sum()
+    occurs = actual + predicted > 0
+    return {
+        "accuracy": float(hits.sum() / total),
+        "majority_accuracy": float(actual.max() / total),
+        "macro_f1": float((2 * hits / (actual + predicted))[occurs].mean()),
+        **{f"predicted_{depth}": float(count / total) for depth, count in zip(DEPTHS, predicted, strict=True)},
+    }

@@ -1,0 +1,1 @@
+"""The whole method as one resumable job in one folder."""

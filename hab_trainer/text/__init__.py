@@ -1,0 +1,1 @@
+"""Steps, prompts, protected text and grading. Nothing here imports torch."""

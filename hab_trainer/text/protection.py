@@ -1,0 +1,74 @@
+"""Which words of a trace must survive pruning."""
+
+import json
+import re
+from enum import IntEnum
+
+from hab_trainer.text.answers import NUMBER, canonical, find_answer, results_of
+from hab_trainer.text.spans import CODE_BLOCK
+from hab_trainer.text.steps import STEP_MARKER, THINK_TAG, Word, sentences
+
+_SPELLED = "zero one two three four five six seven eight nine ten eleven twelve".split()  # noqa: SIM905
+_STRUCTURED = re.compile(rf'{THINK_TAG.pattern}|\{{\s*"|<tool_call>|<[|｜]|\[TOOL_CALLS\]')
+_CALCULATION = re.compile(r"[-+*/×÷x^−]|\\(?:times|cdot|div|d?frac)")
+_MATHEMATICAL = re.compile(
+    rf"[\d=+*/×÷^<>≈≤≥%$`\\−]|^[-x]$|^(?:{'|'.join(_SPELLED)}|not|half|twice|times|plus|minus|hundred|thousand|[mb]illion)\b",
+    re.IGNORECASE,
+)
+
+
+class Hold(IntEnum):
+    """How firmly a word is held."""
+
+    FREE = 0
+    WORKING = 1  # The wording of a sentence that works out a new number.
+    PROTECTED = 2
+
+
+def hold_words(text: str, words: list[Word], question: str = "") -> list[Hold]:
+    """Protect the answer, think tags, tool calls, JSON, and the maths of each sentence that works out a new number."""
+    if not words or _is_json(text):
+        return [Hold.PROTECTED] * len(words)
+    answer_spans = _answer_spans(text, words)
+    known = _numbers(question) | {str(n) for n, name in enumerate(_SPELLED) if re.search(rf"(?i)\b{name}\b", question)}
+    worked_out: set[str] = set()
+    holds: list[Hold] = []
+    for sentence in sentences(words):
+        start, end = sentence[0].start, sentence[-1].end
+        marker = STEP_MARKER.match(text, start)
+        body = text[marker.end() if marker else start : end]
+        numbers = _numbers(body)
+        # In "6 / 2 = 3" the result is new even if the question happens to hold a 3.
+        results = set(map(canonical, results_of(body))) if _CALCULATION.search(body.rpartition("=")[0]) else set()
+        if _STRUCTURED.search(body) or any(start < last and first < end for first, last in answer_spans):
+            holds += [Hold.PROTECTED] * len(sentence)
+        elif numbers - known or (results - worked_out and len(numbers) > 1):
+            holds += [Hold.PROTECTED if _MATHEMATICAL.search(word.text) else Hold.WORKING for word in sentence]
+        else:
+            holds += [Hold.FREE] * len(sentence)
+        worked_out |= results | (numbers - known)
+        known |= numbers
+    return holds
+
+
+def _answer_spans(text: str, words: list[Word]) -> list[tuple[int, int]]:
+    answer = find_answer(text)
+    if answer and answer.marked:
+        return [(answer.start, len(text))]
+    last_step = next(word for word in words if word.step == words[-1].step)
+    # A sign-off may follow the sentence or the code that answers.
+    last_code = [block.span() for block in CODE_BLOCK.finditer(text)][-1:]
+    last_number = [(answer.start, answer.start + 1)] if answer else []
+    return [(last_step.start, len(text)), *last_code, *last_number]
+
+
+def _numbers(text: str) -> set[str]:
+    return set(map(canonical, NUMBER.findall(text)))
+
+
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    return True
