@@ -1,40 +1,49 @@
-"""Generation that survives an interruption."""
+"""Generation that is shared among the launched processes and survives an interruption."""
 
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import astuple
 from pathlib import Path
 
+from accelerate.utils import gather_object
 from tqdm.auto import tqdm
 
-from hab_trainer.method.generation import Completion, Decoding, LocalSampler, Request
+from hab_trainer.method.generation import Completion, Decoding, Request, Sampler
+from hab_trainer.method.loading import processes
 from hab_trainer.storage import fingerprint, read_jsonl, write_jsonl
 
 
 def complete(
-    load_sampler: Callable[[], LocalSampler],
+    load_sampler: Callable[[], Sampler],
     requests: Sequence[Request],
     decoding: Decoding,
     description: str,
     cache_dir: str | os.PathLike[str] | None = None,
 ) -> list[list[Completion]]:
-    """The completions of each request.
+    """The completions of each request. Every process must make the same call.
 
     Each batch is saved in `cache_dir`, which must belong to one model. The sampler loads only if some are missing.
     """
+    state = processes()
     keys = [fingerprint(request, astuple(decoding)) for request in requests]
     done = _read_cache(Path(cache_dir)) if cache_dir else {}
+    # All must agree on what is missing before any of them adds to the cache.
+    state.wait_for_everyone()
     missing = {key: request for key, request in zip(keys, requests, strict=True) if key not in done}
     if missing:
         missing_keys = list(missing)
-        batches = load_sampler().stream(list(missing.values()), decoding)
-        with tqdm(desc=description, total=len(keys), initial=len(keys) - len(missing), unit="prompt") as progress:
+        share = slice(state.process_index, None, state.num_processes)
+        batches = load_sampler().stream(list(missing.values()), decoding, share)
+        ours: dict[str, list[Completion]] = {}
+        cached = len(keys) - len(missing)
+        with tqdm(desc=description, total=len(keys), initial=cached, disable=not state.is_main_process) as progress:
             for batch in batches:
                 finished = {missing_keys[index]: completions for index, completions in batch.items()}
                 if cache_dir:
                     write_jsonl(Path(cache_dir, f"{fingerprint(list(finished))}.jsonl"), finished.items())
-                done |= finished
-                progress.update(len(finished))
+                ours |= finished
+                progress.update(min(len(finished) * state.num_processes, len(keys) - progress.n))
+        done.update(gather_object(list(ours.items())))
     return [done[key] for key in keys]
 
 

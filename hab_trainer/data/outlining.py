@@ -3,17 +3,15 @@
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, groupby
-from os.path import commonprefix
+from itertools import accumulate, groupby, pairwise
 
 from tokenizers.decoders import DecodeStream
 from transformers import PreTrainedTokenizerBase
+from trl.trainer.sft_trainer import common_prefix_length
 
-from hab_trainer.method.trace import CONTEXT, TRACE_COLUMNS
+from hab_trainer.method.trace import CONTEXT, IGNORED, TRACE_COLUMNS
 from hab_trainer.text.protection import Hold, hold_words
 from hab_trainer.text.steps import Word, split_words
-
-IGNORED = -100
 
 
 class Outliner:
@@ -74,7 +72,8 @@ def _turn_marks(tokenizer: PreTrainedTokenizerBase) -> tuple[str, list[int]]:
     chat = [{"role": role, "content": f"turn{turn}"} for turn, role in enumerate(("user", "assistant", "user"))]
     asked = tokenizer.apply_chat_template(chat[:1], tokenize=False, add_generation_prompt=True)
     answered = tokenizer.apply_chat_template(chat, tokenize=False)
-    header = commonprefix([asked.rpartition("turn0")[2], answered.rpartition("turn0")[2]]).strip(" ")
+    header, answered_header = asked.rpartition("turn0")[2], answered.rpartition("turn0")[2]
+    header = header[: common_prefix_length(header, answered_header)].strip(" ")
     closing = tokenizer.encode(answered.rpartition("turn1")[2], add_special_tokens=False)
     return header if header.strip() else "", [token for token in closing if token in tokenizer.added_tokens_decoder][:1]
 
@@ -104,5 +103,5 @@ def _mark_tokens(pieces: list[str], question: str) -> list[tuple[int, int, int, 
 
 def _claimed_from(text: str, words: list[Word]) -> list[int]:
     """Where each word's claim starts. A word owns the spaces before it and the line breaks after it."""
-    pairs = zip(words, words[1:], strict=False)
+    pairs = pairwise(words)
     return [0, *(max(before.end, text.rfind("\n", before.end, word.start) + 1) for before, word in pairs)]

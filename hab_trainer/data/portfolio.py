@@ -10,7 +10,7 @@ from datasets import Dataset
 from hab_trainer.data.completions import complete
 from hab_trainer.data.problems import Problem, ProblemSource, load_problems
 from hab_trainer.errors import InputError
-from hab_trainer.method.generation import Decoding, LocalSampler, Request
+from hab_trainer.method.generation import MAX_NEW_TOKENS, Decoding, LocalSampler, Request, Sampler
 from hab_trainer.method.loading import load_model, load_tokenizer
 from hab_trainer.text.cleaning import clean_trace
 from hab_trainer.text.depth import DEPTHS, DepthScheme
@@ -27,7 +27,9 @@ class SamplingConfig:
     samples_per_depth: int = field(default=1, metadata={"help": "Samples of each problem under each step range."})
     max_words_per_step: int = field(default=MAX_WORDS_PER_STEP, metadata={"help": "Limit on a step's mean length."})
     temperature: float = field(default=0.7, metadata={"help": "Sampling temperature. Evaluation is greedy."})
-    max_new_tokens: int = field(default=512, metadata={"help": "Token cap for each sample and each evaluated answer."})
+    max_new_tokens: int = field(
+        default=MAX_NEW_TOKENS, metadata={"help": "Token cap for each sample and each evaluated answer."}
+    )
     generation_batch_size: int = field(default=128, metadata={"help": "Rows generated at once."})
     seed: int = field(default=42, metadata={"help": "Seed for sampling, splitting and training."})
 
@@ -61,7 +63,7 @@ def sample_portfolio(
 
 
 def build_portfolio(
-    load_sampler: Callable[[], LocalSampler],
+    load_sampler: Callable[[], Sampler],
     problems: Sequence[Problem],
     scheme: DepthScheme,
     config: SamplingConfig,

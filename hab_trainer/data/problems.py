@@ -52,9 +52,17 @@ def load_problems(
     return problems
 
 
-def find_column(
-    name: str, rows: Sequence[tuple[int, Row]], chosen: str | None, usual: Sequence[str], role: str
-) -> str:
+def load_questions(source: ProblemSource, question_column: str | None = None) -> list[str]:
+    """One question for every row of a dataset that need have no answers."""
+    name, rows = read_rows(source)
+    column = find_column(name, rows, question_column, QUESTION_COLUMNS, "question")
+    questions = {number: _text(name, number, row, column) for number, row in rows}
+    if empty := [number for number, question in questions.items() if not question]:
+        raise InputError(f'{name}, {name_rows(empty)}: "{column}" is empty. Fill it in or remove the row.')
+    return [_whole_question(questions[number], row) for number, row in rows]
+
+
+def find_column(name: str, rows: Sequence[tuple[int, Row]], chosen: str | None, usual: Sequence[str], role: str) -> str:
     """The column that the user chose, or the one with a usual name."""
     columns = list(dict.fromkeys(column for _, row in rows for column in row))
     candidates = [

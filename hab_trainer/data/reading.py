@@ -65,7 +65,7 @@ def _parse_json(text: str, name: str, row: int | None = None) -> Any:
 
 
 def _load_dataset(name: str) -> Iterable[Row]:
-    """A Parquet file, a saved dataset, or a Hub dataset named as "owner/name", "owner/name:config" or with "[split]"."""
+    """A Parquet file, a saved dataset, or a Hub dataset: "owner/name", with ":config" or "[split]" if needed."""
     # Slow to import, and text files do without it.
     import datasets
 

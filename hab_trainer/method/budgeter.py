@@ -28,8 +28,12 @@ class Allocator(nn.Module):
         self.log_scale = nn.Parameter(torch.zeros(1))
         self.bias = nn.Parameter(torch.tensor([initial_retention]).logit(eps=0.05))
 
+    @property
+    def scale(self) -> Tensor:
+        return self.log_scale.float().exp()
+
     def forward(self, difficulty: Tensor) -> Tensor:
-        return torch.sigmoid(self.log_scale.float().exp() * difficulty + self.bias.float())
+        return torch.sigmoid(self.scale * difficulty + self.bias.float())
 
 
 class Budgeter(nn.Module):

@@ -10,13 +10,16 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 from trl.trainer.utils import add_fused_lm_head, pad
 
-from hab_trainer.method.trace import Example
+from hab_trainer.method.trace import IGNORED, Example
 
 
 class Prediction(NamedTuple):
     nll: tuple[Tensor, ...]  # Per example: (targets,)
     hidden: tuple[Tensor, ...]  # Per example: (tokens, hidden size), the last layer's states.
     output: Any  # TRL's fused output, whose sequence is all the targets of the batch in a row.
+
+    def by_example(self, per_target: Tensor) -> tuple[Tensor, ...]:
+        return per_target.split([len(nll) for nll in self.nll])
 
 
 def causal_lm(model: nn.Module) -> PreTrainedModel:
@@ -74,3 +77,15 @@ class Predictor:
             # Only the experts' loss needs it: causal attention never looks at padding on the right.
             rows["attention_mask"] = [torch.ones(length, dtype=torch.long) for length in lengths]
         return {name: pad(tensors, pad_to_multiple_of=self.pad_to_multiple_of) for name, tensors in rows.items()}
+
+
+@torch.no_grad()
+def full_logits(model: nn.Module, examples: Sequence[Example]) -> dict[str, Tensor]:
+    """`logits` and `labels` as `SFTTrainer` hands them to `compute_metrics`: position i predicts label i + 1."""
+    input_ids = pad([torch.from_numpy(example.input_ids) for example in examples])
+    labels = torch.full_like(input_ids, IGNORED)
+    for row, example in zip(labels, examples, strict=True):
+        followed = example.positions + 1 < len(row)
+        row[example.positions[followed] + 1] = torch.from_numpy(example.targets[followed])
+    device = causal_lm(model).device
+    return {"logits": model(input_ids=input_ids.to(device), use_cache=False).logits, "labels": labels.to(device)}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -19,6 +19,8 @@ from hab_trainer.text.prompts import Messages
 _DROP_SHARE = 1 / 8
 _CACHE_GROWTH = 64
 _TOP_K = 50
+MAX_NEW_TOKENS = 1024
+EVERYTHING = slice(None)
 
 
 class Request(NamedTuple):
@@ -36,7 +38,7 @@ class Completion(NamedTuple):
 class Decoding:
     """How to generate. A temperature of 0 is greedy; any other samples from the 50 likeliest tokens."""
 
-    max_new_tokens: int = 512
+    max_new_tokens: int = MAX_NEW_TOKENS
     temperature: float = 0.0
     seed: int = 42
 
@@ -45,6 +47,13 @@ class Decoding:
             raise InputError(f"`max_new_tokens` must be at least 1, got {self.max_new_tokens}.")
         if self.temperature < 0:
             raise InputError(f"`temperature` cannot be negative, got {self.temperature}.")
+
+
+class Sampler(Protocol):
+    def stream(
+        self, requests: Sequence[Request], decoding: Decoding, share: slice = EVERYTHING
+    ) -> Iterator[dict[int, list[Completion]]]:
+        """Yield each batch as it finishes: the completions of its requests, by index. `share` picks the batches."""
 
 
 def encode_prompts(tokenizer: PreTrainedTokenizerBase, prompts: Sequence[Messages]) -> list[list[int]]:
@@ -67,8 +76,9 @@ class LocalSampler:
         stops = [*stops, tokenizer.eos_token_id, get_chat_template_end_of_turn_token_id(tokenizer)]
         self._stop_ids = {stop for stop in stops if stop is not None}
 
-    def stream(self, requests: Sequence[Request], decoding: Decoding) -> Iterator[dict[int, list[Completion]]]:
-        """Yield each batch as it finishes: the completions of its requests, by index."""
+    def stream(
+        self, requests: Sequence[Request], decoding: Decoding, share: slice = EVERYTHING
+    ) -> Iterator[dict[int, list[Completion]]]:
         prompts = encode_prompts(self.tokenizer, [request.prompt for request in requests])
         context = getattr(self.model.config.get_text_config(), "max_position_embeddings", None)
         for request, prompt in zip(requests, prompts, strict=True):
@@ -77,7 +87,7 @@ class LocalSampler:
                     f"The question that starts {request.prompt[-1]['content'][:40]!r} takes {len(prompt)} tokens, "
                     f"and the model reads at most {context}. Shorten or remove it."
                 )
-        for batch in self._batches(requests, prompts):
+        for batch in list(self._batches(requests, prompts))[share]:
             repeats = [requests[index].num_samples for index in batch]
             rows = iter(self._decode([prompts[index] for index in batch], repeats, decoding))
             yield {

@@ -1,13 +1,17 @@
 """Load models and tokenizers in the form that suits the hardware."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
 from accelerate import PartialState
+from accelerate.utils import parse_flag_from_env
+from peft import AutoPeftModelForCausalLM
 from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
 
 from hab_trainer.errors import InputError
+from hab_trainer.method.saved import is_adapter
 
 
 def has_fast_bf16(device: torch.device) -> bool:
@@ -23,12 +27,23 @@ def best_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if has_fast_bf16(device) else torch.float32
 
 
+def must_use_cpu() -> bool:
+    """Whether accelerate has to be told to use the CPU. Launched for DeepSpeed, it would then run without it."""
+    return not torch.accelerator.is_available() and not parse_flag_from_env("ACCELERATE_USE_DEEPSPEED")
+
+
+def processes() -> PartialState:
+    """This process's device, and its place among the launched processes."""
+    return PartialState(cpu=must_use_cpu())
+
+
 def load_model(name: str, init_kwargs: Mapping[str, Any] | None = None) -> PreTrainedModel:
-    """A causal LM on this process's device, in the best dtype unless `init_kwargs` names one."""
-    state = PartialState()
+    """A causal LM, or an adapter on its base, on this process's device. The dtype is the best unless one is named."""
+    state = processes()
     spread = state.device.type == "cuda" and state.num_processes == 1
     defaults = {"dtype": best_dtype(state.device), "device_map": "auto" if spread else {"": state.device}}
-    return AutoModelForCausalLM.from_pretrained(name, **{**defaults, **(init_kwargs or {})})
+    loader = AutoPeftModelForCausalLM if is_adapter(Path(name)) else AutoModelForCausalLM
+    return loader.from_pretrained(name, **{**defaults, **(init_kwargs or {})}).eval()
 
 
 def load_tokenizer(name: str, init_kwargs: Mapping[str, Any] | None = None) -> PreTrainedTokenizerBase:

@@ -3,14 +3,19 @@
 Per-step tensors are (batch, steps), padded, and `mask` marks the real steps.
 """
 
+from collections.abc import Sequence
+from typing import Literal
+
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 
-def depth_loss(logits: Tensor, depths: Tensor, class_weights: Tensor) -> Tensor:
+def depth_loss(logits: Tensor, depths: Tensor, class_weights: Tensor, label_smoothing: float = 0.0) -> Tensor:
     """Class-weighted cross-entropy over the three depths (Eq. 1). `logits` is (batch, 3)."""
-    return functional.cross_entropy(logits, depths, weight=class_weights, reduction="none")
+    return class_weights[depths] * functional.cross_entropy(
+        logits, depths, reduction="none", label_smoothing=label_smoothing
+    )
 
 
 def balancing_weights(counts: Tensor) -> Tensor:
@@ -41,6 +46,11 @@ def ranking_hits(difficulty: Tensor, perplexity: Tensor, mask: Tensor) -> tuple[
     """How many pairs `difficulty` orders as perplexity does, a tie counting half, and how many pairs there are."""
     pairs = ordered_pairs(perplexity, mask)
     return ((_differences(difficulty).sign() + 1) / 2 * pairs).sum((1, 2)), pairs.sum((1, 2))
+
+
+def quality_loss(token_losses: Sequence[Tensor], reduction: Literal["mean", "sum"]) -> Tensor:
+    """The language-modelling loss of each pruned example (Eq. 6), for each target token or summed as printed."""
+    return torch.stack([losses.sum() / (max(len(losses), 1) if reduction == "mean" else 1) for losses in token_losses])
 
 
 def efficiency_loss(retention: Tensor, mask: Tensor) -> Tensor:

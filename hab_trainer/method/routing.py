@@ -47,3 +47,17 @@ def confusion_metrics(confusion: Tensor) -> dict[str, float]:
         "macro_f1": float((2 * hits / (actual + predicted))[occurs].mean()),
         **{f"predicted_{depth}": float(count / total) for depth, count in zip(DEPTHS, predicted, strict=True)},
     }
+
+
+@torch.no_grad()
+def predict_depths(
+    model: nn.Module, tokenizer: PreTrainedTokenizerBase, questions: Sequence[str], batch_size: int = 16
+) -> list[str]:
+    prompts, depth_tokens = encode_questions(tokenizer, questions), depth_token_ids(tokenizer)
+    order = sorted(range(len(prompts)), key=lambda index: len(prompts[index]))
+    depths: dict[int, int] = {}
+    for start in range(0, len(order), batch_size):
+        batch = order[start : start + batch_size]
+        logits, _ = depth_logits(model, [prompts[index] for index in batch], depth_tokens, Predictor())
+        depths.update(zip(batch, logits.argmax(1).tolist(), strict=True))
+    return [DEPTHS[depths[index]] for index in range(len(prompts))]

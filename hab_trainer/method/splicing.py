@@ -33,7 +33,9 @@ class Splicer:
             breaks = re.findall(r"\n+", dropped)
             indent = dropped[: len(dropped) - len(dropped.lstrip(" "))]
             if breaks and trace.is_reply[left] and not before.rstrip(" ").endswith("\n"):
-                tokens[left] = self._respell(tokens[left], before + breaks[-1]) or tokens[left] + self._encode(breaks[-1])
+                tokens[left] = self._respell(tokens[left], before + breaks[-1]) or tokens[left] + self._encode(
+                    breaks[-1]
+                )
                 indent = ""
             after = self.decode(tokens[right])
             if after.strip() or after == " ":

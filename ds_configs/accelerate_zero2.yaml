@@ -1,0 +1,7 @@
+compute_environment: LOCAL_MACHINE
+distributed_type: DEEPSPEED
+num_machines: 1
+num_processes: 2
+deepspeed_config:
+  deepspeed_config_file: ds_configs/zero2.json
+  zero3_init_flag: false

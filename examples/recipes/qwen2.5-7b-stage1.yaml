@@ -1,0 +1,18 @@
+# The paper's hyperparameters for Stage 1. The dataset comes from:
+#   hab prepare --model Qwen/Qwen2.5-7B-Instruct --dataset FILE --output_dir out/qwen2.5-7b/prepared
+model_name_or_path: Qwen/Qwen2.5-7B-Instruct
+dataset: out/qwen2.5-7b/prepared/data/depths.jsonl
+output_dir: out/qwen2.5-7b/router
+
+use_peft: true
+lora_r: 16
+lora_alpha: 32
+lora_dropout: 0.1
+lora_target_modules: [q_proj, k_proj, v_proj, o_proj]
+weight_decay: 0.01
+max_grad_norm: 1.0
+max_length: 512
+per_device_train_batch_size: 4
+gradient_accumulation_steps: 2
+num_train_epochs: 5
+learning_rate: 3.0e-5

@@ -1,0 +1,75 @@
+"""The flags of `hab run` and `hab prepare`: the run's own, TRL's `ModelConfig`, and `BudgetConfig`."""
+
+import argparse
+import json
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import yaml
+from trl import ModelConfig, TrlParser
+
+from hab_trainer.cli.printing import add_json_flag
+from hab_trainer.errors import InputError
+from hab_trainer.run.config import MODEL_DEFAULTS, OWNED_FIELDS, TRAINING_DEFAULTS, RunConfig, Settings
+from hab_trainer.trainer.configs import BudgetConfig
+
+
+def parse_settings(argv: list[str], **about: Any) -> tuple[Settings, bool]:
+    """The settings, and whether to print JSON."""
+    usage = "%(prog)s --model MODEL --dataset FILE --output_dir FOLDER [options]"
+    # Of two flags with one name the later stands, so the run's own come last. The help shows them first.
+    parser = TrlParser(
+        (BudgetConfig, ModelConfig, RunConfig),
+        usage=usage,
+        conflict_handler="resolve",
+        allow_abbrev=False,
+        formatter_class=argparse.HelpFormatter,
+        **about,
+    )
+    parser.add_argument("--config", help="A YAML file that sets any of these flags.")
+    add_json_flag(parser)
+    own = {field.name for field in fields(RunConfig)} | {"help", "config", "json"}
+    for action in parser._actions:
+        default = (TRAINING_DEFAULTS | MODEL_DEFAULTS).get(action.dest, action.default)
+        if action.dest in OWNED_FIELDS:
+            action.help = argparse.SUPPRESS
+        elif default not in (None, argparse.SUPPRESS):
+            action.help = f"{action.help} (default: {default})"
+        if action.dest in ("target_retention", "budgeter_learning_rate"):
+            action.type = number_or_none
+        # Only what the user set is passed on.
+        action.default = argparse.SUPPRESS
+    parser._optionals._group_actions.sort(key=lambda action: action.dest not in own)
+
+    finder = argparse.ArgumentParser(about["prog"], add_help=False, allow_abbrev=False)
+    finder.add_argument("--config", type=Path)
+    recipe = finder.parse_known_args(argv)[0].config
+    given = vars(parser.parse_args([*(_as_flags(recipe) if recipe else []), *argv]))
+    if owned := given.keys() & OWNED_FIELDS:
+        raise InputError(f"--{owned.pop()} is the run's to decide. To set it, use the trainers from Python.")
+
+    def take(config: type) -> dict[str, Any]:
+        return {field.name: given.pop(field.name) for field in fields(config) if field.name in given}
+
+    run, model = RunConfig(**take(RunConfig)), ModelConfig(**(MODEL_DEFAULTS | take(ModelConfig)))
+    return Settings(run, model, take(BudgetConfig)), given.get("json", False)
+
+
+def number_or_none(text: str) -> float | None:
+    return None if text.lower() in ("none", "null") else float(text)
+
+
+def _as_flags(recipe: Path) -> list[str]:
+    """A recipe's values pass the same checks as flags. The base loader leaves each as it was typed."""
+    try:
+        values = yaml.load(recipe.read_bytes(), yaml.BaseLoader)
+    except yaml.YAMLError as error:
+        raise InputError(f"{recipe} is not valid YAML: {error}") from error
+    if not isinstance(values, dict):
+        raise InputError(f"{recipe} must hold lines such as `learning_rate: 2e-5`.")
+    flags = []
+    for name, value in values.items():
+        words = value if isinstance(value, list) else [json.dumps(value) if isinstance(value, dict) else value]
+        flags += [f"--{name}", *words]
+    return flags

@@ -1,0 +1,29 @@
+"""Merge an adapter into its base model."""
+
+import os
+import shutil
+from pathlib import Path
+
+from hab_trainer.errors import InputError
+from hab_trainer.method.loading import load_model, load_tokenizer
+from hab_trainer.method.saved import ROUTER_FOLDER, SavedConfig, copy_model, is_adapter, locate
+from hab_trainer.storage import replacing
+
+
+def export(name: str | os.PathLike[str], output_dir: str | os.PathLike[str], dtype: str = "auto") -> None:
+    """Write a plain transformers model. The router goes with it, still an adapter for the original base."""
+    target = Path(output_dir).expanduser().resolve()
+    if target.exists() and (target.is_file() or any(target.iterdir())):
+        raise InputError(f"{output_dir} is not an empty folder. Choose another --output_dir.")
+    folder = locate(name)
+    if not is_adapter(folder):
+        raise InputError(f"{name} holds no adapter, so there is nothing to merge.")
+    merged = load_model(str(folder), {"dtype": dtype, "device_map": "cpu"}).merge_and_unload()
+    with replacing(target) as scratch:
+        shutil.rmtree(scratch, ignore_errors=True)
+        merged.save_pretrained(scratch)
+        load_tokenizer(str(folder)).save_pretrained(scratch)
+        if config := SavedConfig.load(folder):
+            config.save(scratch)
+            if config.depth_scheme:
+                copy_model(folder / ROUTER_FOLDER, scratch / ROUTER_FOLDER)

@@ -1,0 +1,21 @@
+"""Tell whether two names mean the same model, so that stored work is reused only when it is still right."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from hab_trainer.method.saved import ROUTER_FOLDER, model_files
+from hab_trainer.storage import file_digest, fingerprint
+
+
+def model_identity(name: str) -> str:
+    """A Hub model is known by its name. A folder is known by its content, wherever it lies."""
+    folder = Path(name).expanduser()
+    if not folder.is_dir():
+        return name
+    return fingerprint([file_digest(path) for path in (*model_files(folder), *model_files(folder / ROUTER_FOLDER))])
+
+
+def loaded_identity(identity: str, init_kwargs: Mapping[str, Any]) -> str:
+    """A folder name for a model as loaded: precision, quantization and revision change what it writes."""
+    return fingerprint(identity, {key: repr(value) for key, value in init_kwargs.items() if key != "token"})

@@ -1,0 +1,182 @@
+"""Answer questions with a trained router and adapter."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, Self, overload
+
+from peft import PeftConfig, PeftModel
+from tqdm.auto import tqdm
+
+from hab_trainer.errors import InputError
+from hab_trainer.method.forward import enable_prediction
+from hab_trainer.method.generation import MAX_NEW_TOKENS, Completion, Decoding, LocalSampler, Request, Sampler
+from hab_trainer.method.loading import load_model, load_tokenizer
+from hab_trainer.method.routing import predict_depths
+from hab_trainer.method.saved import ROUTER_FOLDER, SavedConfig, is_adapter, locate
+from hab_trainer.method.server import ServedModel
+from hab_trainer.text.answers import extract_answer
+from hab_trainer.text.depth import DepthScheme
+from hab_trainer.text.prompts import build_prompt
+
+Router = Callable[[Sequence[str]], list[str]]
+
+
+@dataclass(frozen=True)
+class Solution:
+    text: str
+    answer: str | None  # The final value that `text` gives, if any.
+    depth: str | None  # None if there is no router.
+    num_tokens: int  # Every generated token, the end-of-turn token included.
+    finished: bool  # False if it was cut off at `max_new_tokens`.
+
+
+class HABPipeline:
+    """The router picks a depth, its instruction joins the question, and the model answers."""
+
+    def __init__(self, load_sampler: Callable[[], Sampler], router: Router | None, scheme: DepthScheme | None) -> None:
+        self.load_sampler = load_sampler
+        self.scheme = scheme
+        self._router = router
+        # Router and adapter take turns on one model.
+        self._lock = threading.RLock()
+
+    @classmethod
+    def from_pretrained(cls, name: str | os.PathLike[str], batch_size: int = 128, **model_kwargs: Any) -> Self:
+        """Load what `hab run` or a trainer saved, from a folder or the Hub.
+
+        A model with no router is sent the bare question. A router alone steers its base model.
+
+        Args:
+            batch_size: Rows generated at once.
+            **model_kwargs: For transformers' `from_pretrained`, such as `dtype`, `revision` or `token`.
+        """
+        # A revision names a state of this repository, not of the base model's.
+        folder = locate(name, revision=model_kwargs.pop("revision", None), token=model_kwargs.get("token"))
+        config = SavedConfig.load(folder)
+        scheme = _scheme(config)
+        tokenizer = load_tokenizer(str(folder), model_kwargs)
+        if config and config.kind == "router":
+            load_base = cache(lambda: LocalSampler(load_model(config.base_model, model_kwargs), tokenizer, batch_size))
+            return cls(load_base, _load_router(folder, model_kwargs), scheme)
+        sampler = LocalSampler(load_model(str(folder), model_kwargs), tokenizer, batch_size)
+        router = None
+        if scheme and _share_a_base(folder, folder / ROUTER_FOLDER):
+            router = _add_router(sampler.model, folder / ROUTER_FOLDER, model_kwargs)
+        elif scheme:
+            router = _load_router(folder / ROUTER_FOLDER, model_kwargs)
+        return cls(lambda: sampler, router, scheme)
+
+    @classmethod
+    def from_server(
+        cls,
+        name: str | os.PathLike[str],
+        base_url: str,
+        served_model: str = "hab",
+        served_router: str = "router",
+        api_key: str | None = None,
+    ) -> Self:
+        """Send both calls to an OpenAI-compatible server that holds the adapters of `name` under these names."""
+        folder = locate(name, with_weights=False)
+        scheme = _scheme(SavedConfig.load(folder))
+        sampler = ServedModel(base_url, served_model, api_key)
+        router = partial(ServedModel(base_url, served_router, api_key).route, load_tokenizer(str(folder)))
+        return cls(lambda: sampler, router if scheme else None, scheme)
+
+    def route(self, questions: Sequence[str]) -> list[str]:
+        """The depth of each question: "short", "medium" or "long"."""
+        if self._router is None:
+            raise InputError("This model was trained without a router, so it knows no depths.")
+        with self._lock:
+            return self._router(_checked(questions))
+
+    def plan(self, questions: Sequence[str], depth: str | None = None) -> list[tuple[str | None, Request]]:
+        """Each question's depth, and the prompt that asks for it."""
+        questions = _checked(questions)
+        if self.scheme is None:
+            if depth:
+                raise InputError("This model was trained without a router, so `depth` means nothing to it.")
+            return [(None, Request(build_prompt(question))) for question in questions]
+        depths = [depth] * len(questions) if depth else self.route(questions)
+        return [
+            (chosen, Request(build_prompt(question, self.scheme.instruction(chosen))))
+            for question, chosen in zip(questions, depths, strict=True)
+        ]
+
+    @overload
+    def __call__(self, questions: str, **options: Any) -> Solution: ...  # type: ignore[overload-overlap]
+    @overload
+    def __call__(self, questions: Iterable[str], **options: Any) -> list[Solution]: ...
+    def __call__(self, questions: str | Iterable[str], **options: Any) -> Solution | list[Solution]:
+        """Solve one question, or a list of them. The options are those of `solve`."""
+        return (
+            self.solve([questions], **options)[0]
+            if isinstance(questions, str)
+            else self.solve(list(questions), **options)
+        )
+
+    def solve(
+        self,
+        questions: Sequence[str],
+        depth: str | None = None,
+        max_new_tokens: int = MAX_NEW_TOKENS,
+        temperature: float = 0.0,
+        seed: int = 42,
+        show_progress: bool = False,
+    ) -> list[Solution]:
+        """`depth` overrules the router. A `temperature` of 0 is greedy."""
+        decoding = Decoding(max_new_tokens, temperature, seed)
+        completions: dict[int, list[Completion]] = {}
+        with self._lock, tqdm(desc="Solving", total=len(questions), disable=not show_progress) as progress:
+            plan = self.plan(questions, depth)
+            for batch in self.load_sampler().stream([request for _, request in plan], decoding):
+                completions |= batch
+                progress.update(len(batch))
+        firsts = [completions[index][0] for index in range(len(plan))]
+        return [
+            Solution(text, extract_answer(text), chosen, num_tokens, finished)
+            for (text, num_tokens, finished), (chosen, _) in zip(firsts, plan, strict=True)
+        ]
+
+
+def _checked(questions: Sequence[str]) -> list[str]:
+    if isinstance(questions, str):
+        raise InputError("Expected a list of questions, got one text.")
+    for number, question in enumerate(questions, 1):
+        if not isinstance(question, str) or not question.strip():
+            raise InputError(f"Question {number} must be text that is not empty, got {question!r:.60}.")
+    return [question.strip() for question in questions]
+
+
+def _scheme(config: SavedConfig | None) -> DepthScheme | None:
+    return DepthScheme.parse(config.depth_scheme) if config and config.depth_scheme else None
+
+
+def _share_a_base(*folders: Path) -> bool:
+    if not all(map(is_adapter, folders)):
+        return False
+    return len({PeftConfig.from_pretrained(str(folder)).base_model_name_or_path for folder in folders}) == 1
+
+
+def _load_router(folder: Path, model_kwargs: dict[str, Any]) -> Router:
+    model = load_model(str(folder), model_kwargs)
+    enable_prediction(model)
+    return partial(predict_depths, model, load_tokenizer(str(folder), model_kwargs))
+
+
+def _add_router(model: PeftModel, folder: Path, model_kwargs: dict[str, Any]) -> Router:
+    model.load_adapter(str(folder), "router")
+    enable_prediction(model)
+    tokenizer = load_tokenizer(str(folder), model_kwargs)
+
+    def route(questions: Sequence[str]) -> list[str]:
+        model.set_adapter("router", inference_mode=True)
+        try:
+            return predict_depths(model, tokenizer, questions)
+        finally:
+            model.set_adapter("default", inference_mode=True)
+
+    return route

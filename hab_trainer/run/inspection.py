@@ -1,0 +1,88 @@
+"""What pruning does to given rows, without training."""
+
+from collections.abc import Iterator
+from itertools import groupby, islice
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import torch
+from datasets import Dataset
+from safetensors.torch import load_file
+
+from hab_trainer.data.reading import read_rows
+from hab_trainer.errors import InputError
+from hab_trainer.method.loading import load_model, load_tokenizer
+from hab_trainer.method.pruning import PruningUnit
+from hab_trainer.method.saved import BUDGETER_FILE, SavedConfig, locate
+from hab_trainer.method.trace import Ints, Trace
+from hab_trainer.trainer.budget import BudgetTrainer
+from hab_trainer.trainer.configs import BudgetConfig
+from hab_trainer.trainer.traces import as_served
+
+
+def inspect_rows(
+    model: str, dataset: str, retention: float, unit: PruningUnit, limit: int | None
+) -> Iterator[dict[str, Any]]:
+    """Each row's `original` and `pruned` reply, the `retention` reached, and its `steps`.
+
+    A trained model's head shares the retention among the steps. With any other model each step is asked for the same.
+    """
+    chats = Dataset.from_list(list(islice(_chats(dataset), limit)))
+    with TemporaryDirectory() as scratch:
+        args = BudgetConfig(scratch, target_retention=retention, pruning_unit=unit, max_dropped_share=0)
+        tokenizer, folder = load_tokenizer(model), locate(model, with_weights=False)
+        saved = SavedConfig.load(folder)
+        # Training scored its traces with the base model.
+        scorer = load_model(saved.base_model if saved else model).requires_grad_(False)
+        trainer = BudgetTrainer(scorer, args, train_dataset=chats, processing_class=tokenizer)
+    scorer.activation_checkpointing_enable()
+    if saved and saved.kind == "budget":
+        trainer.budgeter.load_state_dict(load_file(locate(model) / BUDGETER_FILE))
+    for row in trainer.train_dataset:
+        yield _inspect(trainer, Trace.from_row(row), retention)
+
+
+def _chats(dataset: str) -> Iterator[dict[str, Any]]:
+    name, rows = read_rows(dataset)
+    for number, row in rows:
+        if not (row.get("messages") or (row.get("prompt") and row.get("completion"))):
+            raise InputError(
+                f'{name}, row {number}: needs "prompt" and "completion", or "messages". It has text in '
+                f"{', '.join(repr(column) for column in row if row[column])}."
+            )
+        turns = as_served({column: value for column, value in row.items() if value}, None).values()
+        yield {"messages": [turn for column in turns for turn in column]}
+
+
+@torch.no_grad()
+def _inspect(trainer: BudgetTrainer, trace: Trace, target: float) -> dict[str, Any]:
+    batch = trainer.scored([trace])
+    difficulty = trainer.budgeter.head(batch.states, batch.mask)
+    retention = torch.sigmoid(trainer.budgeter.allocator.scale * difficulty + torch.tensor(target).logit())
+    (keep,), (example,) = trainer.pruner(batch, retention)
+
+    def text(ids: Ints) -> str:
+        return trainer.pruner.splice.decode(ids.tolist())
+
+    # The token that closes a turn is trained on, but is no part of the reply's text.
+    closing = np.isin(trace.input_ids, list(trainer.text_tokenizer.added_tokens_decoder))
+    shown = trace.is_reply & ~(closing & np.append(~trace.is_reply[1:], True))
+    lengths, kept = trace.per_step(), trace.per_step(keep)
+    steps = []
+    for step, length in enumerate(lengths):
+        runs = groupby(np.flatnonzero(shown & (trace.step == step)), key=lambda place: bool(keep[place]))
+        steps.append(
+            {
+                "perplexity": float(batch.perplexity[0, step]),
+                "retention_asked": float(retention[0, step]),
+                "retention": kept[step] / length,
+                "spans": [{"text": text(trace.input_ids[list(run)]), "kept": stays} for stays, run in runs],
+            }
+        )
+    return {
+        "original": text(trace.input_ids[shown]),
+        "pruned": text(example.targets[shown[example.origins]]),
+        "retention": kept.sum() / lengths.sum(),
+        "steps": steps,
+    }

@@ -1,0 +1,148 @@
+"""The whole method: sample, train the router, train the model, evaluate, publish."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from datasets import Dataset
+from transformers.integrations.deepspeed import unset_hf_deepspeed_config
+
+from hab_trainer.data.datasets import prepare_budget_dataset, prepare_router_dataset
+from hab_trainer.data.portfolio import build_portfolio
+from hab_trainer.evaluation.runner import evaluate
+from hab_trainer.method.generation import LocalSampler
+from hab_trainer.method.identity import loaded_identity, model_identity
+from hab_trainer.method.loading import load_model, load_tokenizer, must_use_cpu, processes
+from hab_trainer.run.config import Settings
+from hab_trainer.run.folder import RunFolder
+from hab_trainer.run.result import open_repository, publish_result, upload
+from hab_trainer.run.split import split_problems
+from hab_trainer.run.stage import stage_key, train_stage
+from hab_trainer.storage import write_jsonl
+from hab_trainer.trainer.base import HABTrainer
+from hab_trainer.trainer.budget import BudgetTrainer
+from hab_trainer.trainer.configs import BudgetConfig, RouterConfig
+from hab_trainer.trainer.refusals import refuse_unsupported
+from hab_trainer.trainer.router import RouterTrainer
+
+logger = logging.getLogger(__name__)
+
+# On a CPU, rows of up to this many characters fit in memory without recomputing activations, and train a third faster.
+_SHORT_ROW = 2000
+
+
+class Job:
+    """Building one checks all that can be checked without loading a model."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self.config = settings, settings.run
+        self.split = split_problems(self.config)
+        if self.config.depth_labels == "solutions":
+            prepare_router_dataset(self.split.train, self.config.depth_scheme)
+        RouterConfig(**settings.router_fields())
+        refuse_unsupported(BudgetConfig(**settings.budget_fields()), None, None, [])
+        unset_hf_deepspeed_config()
+        local = Path(self.config.model).expanduser()
+        # An adapter names its base model, and must find it from any working directory.
+        self.model = str(local.resolve()) if local.is_dir() else self.config.model
+        self.model_kwargs = settings.model_kwargs()
+        identities = {"model": model_identity(self.model), "dataset": self.split.identity}
+        names = {"model": self.config.model, "dataset": self.config.dataset}
+        self.folder = RunFolder(Path(self.config.output_dir).expanduser(), identities, names)
+        self.model_key = loaded_identity(identities["model"], self.model_kwargs)
+        load_tokenizer(self.model, self.model_kwargs)
+        if self.config.teacher:
+            load_tokenizer(self.config.teacher)
+
+    def prepare(self) -> dict[str, Any]:
+        """Write the datasets of both stages, and say what they hold."""
+        with self._holding_folder():
+            depths, traces = self._datasets()
+        return {"problems": len(self.split.train), "solved": len(traces), "depth_scheme": depths[0]["depth_scheme"]}
+
+    def run(self) -> list[dict[str, Any]]:
+        """One row of results a method."""
+        repo_id = open_repository(self.settings) if processes().is_main_process else None
+        with self._holding_folder():
+            depths, traces = self._datasets()
+            logger.info("Stage 1: training the router on %d problems.", len(depths))
+            router = self._train("router", RouterTrainer, self.settings.router_fields(), depths)
+            logger.info("Stage 2: training the model on %d pruned solutions.", len(traces))
+            model = self._train("budget", BudgetTrainer, self.settings.budget_fields(), traces, router)
+            results = evaluate(
+                model,
+                self.split.test,
+                output_dir=self.folder.work,
+                max_new_tokens=self.config.max_new_tokens,
+                batch_size=self.config.generation_batch_size,
+                **self.model_kwargs,
+            )
+            if processes().is_main_process:
+                counts = {"train_problems": len(self.split.train), "solved_problems": len(traces)}
+                files = publish_result(self.folder, model, self.config, counts, results, repo_id)
+                if repo_id:
+                    upload(self.folder.root, files, repo_id, self.settings)
+        return results
+
+    @contextmanager
+    def _holding_folder(self) -> Iterator[None]:
+        processes().wait_for_everyone()
+        if processes().is_main_process:
+            self.folder.claim()
+        processes().wait_for_everyone()
+        try:
+            yield
+        finally:
+            self.folder.release()
+
+    def _datasets(self) -> tuple[Dataset, Dataset]:
+        config = self.config
+        logger.info("Sampling solutions of %d problems. %d others are for the test.", *map(len, self.split[:2]))
+        portfolio = self._sample(self.model, self.model_key, self.model_kwargs)
+        self._publish_data(portfolio=portfolio)
+        traces = prepare_budget_dataset(portfolio)
+        labelled: Any = self.split.train if config.depth_labels == "solutions" else portfolio
+        if config.teacher:
+            labelled = self._sample(config.teacher, loaded_identity(model_identity(config.teacher), {}), {})
+        depths = prepare_router_dataset(labelled, config.depth_scheme)
+        self._publish_data(depths=depths, traces=traces)
+        return depths, traces
+
+    def _sample(self, model: str, key: str, kwargs: dict[str, Any]) -> Dataset:
+        def load() -> LocalSampler:
+            return LocalSampler(
+                load_model(model, kwargs), load_tokenizer(model, kwargs), self.config.generation_batch_size
+            )
+
+        cache_dir = self.folder.work / "completions" / key
+        return build_portfolio(load, self.split.train, self.config.asked_scheme, self.config, cache_dir)
+
+    def _publish_data(self, **datasets: Dataset) -> None:
+        if processes().is_main_process:
+            for name, dataset in datasets.items():
+                write_jsonl(self.folder.work / f"{name}.jsonl", dataset)
+                self.folder.publish(name, {f"data/{name}.jsonl": self.folder.work / f"{name}.jsonl"})
+
+    def _train(
+        self, name: str, trainer: type[HABTrainer], fields: dict[str, Any], dataset: Dataset, router: Path | None = None
+    ) -> Path:
+        rows = dataset.to_list()
+        key = stage_key(fields, self.model_key, asdict(self.settings.model), rows, router and router.name)
+        folder = self.folder.work / f"{name}-{key}"
+        fields = {**fields, "model_init_kwargs": dict(self.model_kwargs)} | ({"router": str(router)} if router else {})
+        if (
+            must_use_cpu()
+            and "gradient_checkpointing" not in fields
+            and max(len(str(row)) for row in rows) <= _SHORT_ROW
+        ):
+            fields.setdefault("activation_checkpointing", False)
+
+        def make_trainer() -> HABTrainer:
+            args = trainer.config_class(str(folder), **fields)
+            return trainer(self.model, args, train_dataset=dataset, peft_config=self.settings.peft_config())
+
+        train_stage(folder, make_trainer)
+        return folder

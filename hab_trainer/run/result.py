@@ -1,0 +1,71 @@
+"""Put a finished run's model, report and card at the top of its folder, and on the Hub."""
+
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import HfApi
+from huggingface_hub.errors import HfHubHTTPError
+
+from hab_trainer.errors import InputError
+from hab_trainer.method.saved import ROUTER_FOLDER, SavedConfig, is_adapter, model_files
+from hab_trainer.run.config import RunConfig, Settings
+from hab_trainer.run.folder import RunFolder
+from hab_trainer.run.stage import LOG_FILE
+from hab_trainer.storage import read_json, write_json
+from hab_trainer.trainer.card import write_card
+
+REPORT_FILE = "report.json"
+
+
+def publish_result(
+    folder: RunFolder,
+    model: Path,
+    config: RunConfig,
+    counts: dict[str, int],
+    results: list[dict[str, Any]],
+    repo_id: str | None,
+) -> list[str]:
+    """Returns the names of the files that make up the model's repository. No problem's text is among them."""
+    saved = SavedConfig.load(model)
+    assert saved is not None
+    logged = [entry for entry in read_json(model / LOG_FILE)["history"] if "retention_reached" in entry]
+    report = {
+        # The report is uploaded, so it holds no paths.
+        "model": Path(config.model).resolve().name if Path(config.model).exists() else config.model,
+        **counts,
+        "depth_scheme": saved.depth_scheme,
+        "retention_reached": sum(entry["retention_reached"] for entry in logged) / len(logged),
+        "max_new_tokens": config.max_new_tokens,
+        "results": results,
+    }
+    write_json(folder.work / REPORT_FILE, report)
+    write_card(
+        folder.work, saved, is_adapter(model), repo_id, results, title=None if repo_id else folder.root.resolve().name
+    )
+    files = {str(path.relative_to(model)): path for path in (*model_files(model), *model_files(model / ROUTER_FOLDER))}
+    files |= {name: folder.work / name for name in (REPORT_FILE, "README.md")}
+    folder.publish("result", {**files, "data/answers.jsonl": folder.work / "answers.jsonl"})
+    return list(files)
+
+
+def open_repository(settings: Settings) -> str | None:
+    """Create the repository before the long work, so that a missing login shows at once."""
+    hub = settings.training
+    if not hub.get("push_to_hub"):
+        return None
+    name = hub.get("hub_model_id") or Path(settings.run.output_dir).resolve().name
+    try:
+        api = HfApi(token=hub.get("hub_token"))
+        return api.create_repo(name, private=hub.get("hub_private_repo"), exist_ok=True).repo_id
+    except (HfHubHTTPError, ValueError) as error:
+        raise InputError(f"Cannot create {name} on the Hub. Log in with `hf auth login`. {error}") from error
+
+
+def upload(root: Path, files: list[str], repo_id: str, settings: Settings) -> None:
+    HfApi(token=settings.training.get("hub_token")).upload_folder(
+        repo_id=repo_id,
+        folder_path=root,
+        allow_patterns=files,
+        revision=settings.training.get("hub_revision"),
+        commit_message="Add the model, its router and its report",
+    )

@@ -1,0 +1,54 @@
+"""Train one stage of a run, from where it last stopped."""
+
+import shutil
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from accelerate.utils import release_memory
+from transformers import TrainerState
+from transformers.integrations.deepspeed import unset_hf_deepspeed_config
+
+from hab_trainer.method.loading import processes
+from hab_trainer.storage import fingerprint, write_json
+from hab_trainer.trainer.base import HABTrainer
+
+# Written last, so it marks a finished stage. The underscore keeps it out of copies of the model.
+LOG_FILE = "_log.json"
+_SAME_WEIGHTS = ("log", "save_", "report_to", "run_name", "project", "trackio_", "disable_tqdm")
+
+
+def stage_key(fields: Mapping[str, Any], *inputs: Any) -> str:
+    """Changes with everything that changes the stage's weights."""
+    return fingerprint(
+        {name: repr(value) for name, value in fields.items() if not name.startswith(_SAME_WEIGHTS)}, inputs
+    )
+
+
+def train_stage(folder: Path, make_trainer: Callable[[], HABTrainer]) -> None:
+    if (folder / LOG_FILE).exists():
+        return
+    trainer = make_trainer()
+    trainer.train(resume_from_checkpoint=_last_whole_checkpoint(folder))
+    trainer.save_model()
+    processes().wait_for_everyone()
+    if trainer.is_world_process_zero():
+        write_json(folder / LOG_FILE, {"history": trainer.state.log_history})
+        for checkpoint in folder.glob("checkpoint-*"):
+            shutil.rmtree(checkpoint)
+    processes().wait_for_everyone()
+    trainer.accelerator.free_memory()
+    del trainer
+    release_memory()
+    # Or ZeRO-3 would shard the next model that is loaded.
+    unset_hf_deepspeed_config()
+
+
+def _last_whole_checkpoint(folder: Path) -> str | None:
+    """Trainer writes its state last, so a checkpoint that was cut short has none that can be read."""
+    steps = {}
+    for checkpoint in folder.glob("checkpoint-*"):
+        with suppress(OSError, ValueError):
+            steps[TrainerState.load_from_json(checkpoint / "trainer_state.json").global_step] = str(checkpoint)
+    return steps[max(steps)] if steps else None

@@ -1,0 +1,262 @@
+"""Stage 2: learn how much of each step to keep, and train the model on what is kept."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from datasets import Dataset
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+
+from hab_trainer.errors import InputError
+from hab_trainer.method import losses
+from hab_trainer.method.batch import Batch, Pruned, Pruner
+from hab_trainer.method.budgeter import Budgeter
+from hab_trainer.method.controller import RetentionController
+from hab_trainer.method.forward import Prediction, full_logits
+from hab_trainer.method.probe import Probe, probe_slope
+from hab_trainer.method.pruning import protected_tokens
+from hab_trainer.method.saved import BUDGETER_FILE, SavedConfig
+from hab_trainer.method.scoring import Scores, score_traces
+from hab_trainer.method.splicing import Splicer
+from hab_trainer.method.trace import TRACE_COLUMNS, Trace
+from hab_trainer.storage import read_json, write_json
+from hab_trainer.trainer.base import HABTrainer, StateDict, Totals, keep_out_of_saves
+from hab_trainer.trainer.configs import BudgetConfig
+from hab_trainer.trainer.optimizer import separate_group
+from hab_trainer.trainer.rows import Rows, unpad
+from hab_trainer.trainer.score_cache import ScoreCache
+from hab_trainer.trainer.stage_one import SavedRouter
+from hab_trainer.trainer.traces import check_trace_columns, prepare_traces
+
+logger = logging.getLogger(__name__)
+
+# One example's slope is noisy. Below the floor both losses would push retention down; above the cap neither would.
+SLOPE_BOUNDS = (0.1, 2.0)
+_CONTROLLER_FILE = "controller.json"
+# Each logged metric is the ratio of two tallies.
+_METRICS = {
+    **{name: (name, "rows") for name in ("quality_loss", "efficiency_loss", "pareto_loss", "ranking_loss")},
+    "slope": ("slope", "probed_rows"),
+    "efficiency_weight": ("efficiency_weight", "rows"),
+    "retention_asked": ("asked", "total"),
+    "retention_reached": ("kept", "total"),
+    "protected_share": ("protected", "total"),
+    "ranking_accuracy": ("ordered_pairs", "pairs"),
+    "entropy": ("entropy", "targets"),
+    "mean_token_accuracy": ("is_top1", "targets"),
+}
+
+
+class BudgetTrainer(HABTrainer):
+    """Trains a model on its replies with the dispensable text pruned (Eq. 2-10). The arguments are `SFTTrainer`'s.
+
+    Rows are TRL's `prompt`/`completion` or `messages`. Only assistant turns are pruned and trained on.
+    """
+
+    args: BudgetConfig
+    config_class = BudgetConfig
+    columns = TRACE_COLUMNS
+
+    def compute_loss(
+        self,
+        model: nn.Module,
+        inputs: dict[str, Tensor],
+        return_outputs: bool = False,
+        num_items_in_batch: Tensor | None = None,
+    ) -> Tensor | tuple[Tensor, dict[str, Tensor]]:
+        args = self.args
+        rows = zip(*(unpad(inputs, column) for column in TRACE_COLUMNS), strict=True)
+        batch = self.scored([Trace.from_row(dict(zip(TRACE_COLUMNS, row, strict=True))) for row in rows])
+
+        difficulty = self.budgeter.head(batch.states, batch.mask)
+        retention = self.controller.correct(self.budgeter.allocator(difficulty))
+        pruned = self.pruner(batch, retention)
+        quality, prediction = self.quality_loss(model, pruned)
+        probe = self.probe(batch, retention, pruned, prediction)
+        slope = probe.slope.clamp(*SLOPE_BOUNDS) if args.slope_estimate == "shared" else probe.slope
+        if args.straight_through:
+            quality = losses.straight_through(quality, retention, slope, probe.step_shares)
+        # Evaluation leaves the steering out of b', so that its losses can be compared across a run.
+        bias = args.efficiency_bias + (self.controller.bias if self.model.training else 0)
+        weight = losses.efficiency_weight(slope, args.slope_sharpness, bias)
+        efficiency = losses.efficiency_loss(retention, batch.mask)
+        pareto = losses.pareto_loss(quality, efficiency, weight)
+        ranking = losses.ranking_loss(difficulty, batch.perplexity, batch.mask, args.margin, args.pair_epsilon)
+        loss = self.mean_loss(
+            args.ranking_weight * ranking + args.pareto_weight * pareto, prediction, num_items_in_batch
+        )
+
+        self.tally(
+            rows=torch.ones_like(quality),
+            quality_loss=quality,
+            efficiency_loss=efficiency,
+            pareto_loss=pareto,
+            ranking_loss=ranking,
+            slope=probe.slope,
+            probed_rows=probe.measured,
+            efficiency_weight=weight,
+        )
+        self._count_tokens(batch, difficulty, retention, pruned, prediction)
+        return (loss, full_logits(model, pruned.examples)) if return_outputs else loss
+
+    def scored(self, traces: Sequence[Trace]) -> Batch:
+        """The traces with their stored scores or, if any process lacks some, with fresh ones."""
+        stored = [self.scores[trace.key] for trace in traces if trace.key in self.scores]
+        unscored = torch.tensor(len(traces) - len(stored), device=self.args.device)
+        if not self.accelerator.reduce(unscored, "sum"):
+            return Batch(traces, stored, self.args.device)
+        keep_graph = self.args.fisher_refresh == "step" and torch.is_grad_enabled()
+        return Batch(traces, self._score(traces, keep_graph), self.args.device)
+
+    def quality_loss(self, model: nn.Module, pruned: Pruned) -> tuple[Tensor, Prediction]:
+        smoothing = self.args.label_smoothing_factor if self.args.loss_type == "nll" else 0
+        vocabulary = torch.arange(self.model.config.get_text_config().vocab_size) if smoothing else None
+        prediction = self.predictor(model, pruned.examples, score_ids=vocabulary)
+        per_token = torch.cat(prediction.nll)
+        if smoothing:
+            per_token = (1 - smoothing) * per_token - smoothing * prediction.output.score_log_probs[0].mean(-1)
+        if self.args.loss_type == "dft":
+            per_token = per_token * (-per_token).exp().detach()
+        quality = losses.quality_loss(prediction.by_example(per_token), self.args.quality_reduction)
+        return quality.to(self.args.device), prediction
+
+    def probe(self, batch: Batch, retention: Tensor, pruned: Pruned, prediction: Prediction) -> Probe:
+        args = self.args
+        return probe_slope(
+            partial(self.predictor, self.model),
+            batch,
+            pruned,
+            prediction.nll,
+            tighter=self.pruner(batch, (retention - args.probe_delta).clamp(min=0), among=pruned),
+            reduction=args.quality_reduction,
+            literal_delta=args.probe_delta if args.slope_estimate == "literal" else None,
+            always_predict=self.is_deepspeed_enabled,
+        )
+
+    def training_step(self, *args: Any, **kwargs: Any) -> Tensor:
+        loss = super().training_step(*args, **kwargs)
+        if self.accelerator.sync_gradients:
+            self.controller.update(*(self._step_counts.pop(name) for name in ("kept", "protected", "total")))
+        return loss
+
+    def create_optimizer(self, model: nn.Module | None = None) -> torch.optim.Optimizer:
+        optimizer = super().create_optimizer(model)
+        rate = self.args.budgeter_learning_rate
+        rate = self.args.learning_rate if rate is None else rate
+        separate_group(optimizer, self.lr_scheduler, list(self.budgeter.parameters()), rate)
+        return optimizer
+
+    def summarise(self, totals: Totals) -> dict[str, float]:
+        return {name: totals[part] / totals[whole] for name, (part, whole) in _METRICS.items() if totals[whole]}
+
+    def check(self, row: Mapping[str, Any], name: str, args: BudgetConfig, formatted: bool) -> None:
+        check_trace_columns(row, name, args, formatted)
+
+    def before_loading(self, args: BudgetConfig, train_dataset: Rows) -> None:
+        if args.start_from_router and not args.router:
+            raise InputError("`start_from_router` needs a `router`.")
+        self.router = SavedRouter(args) if args.router else None
+
+    def prepare(self, dataset: Rows, name: str, args: BudgetConfig, tokenize: Callable[[Rows], Rows]) -> Rows:
+        scheme = self.router.scheme if self.router else None
+        return prepare_traces(dataset, name, args, self.text_tokenizer, scheme, tokenize)
+
+    def after_loading(self) -> None:
+        args = self.args
+        if self.router and args.start_from_router:
+            self.router.copy_weights_to(self.model)
+        hidden_size = self.model.get_output_embeddings().in_features
+        self.budgeter = Budgeter(hidden_size, args.target_retention or 0.5).to(args.device)
+        # As a part of the model it is clipped, synchronised and sharded with the rest.
+        self.model.add_module("budgeter", self.budgeter)
+        keep_out_of_saves(self.model, list(self.budgeter.state_dict(prefix="budgeter.")))
+        self.controller = RetentionController(args.target_retention)
+        self.pruner = Pruner(Splicer(self.text_tokenizer), args.pruning_unit, args.quality_targets == "original")
+        self.scores = ScoreCache()
+        self._step_counts: dict[str, float] = {}
+
+    def before_training(self) -> None:
+        args = self.args
+        self._warn_if_out_of_reach()
+        if args.fisher_refresh == "once":
+            held_out = self.eval_dataset.values() if isinstance(self.eval_dataset, dict) else [self.eval_dataset]
+            traces = (trace for dataset in (self.train_dataset, *held_out) for trace in _traces_of(dataset))
+            show_progress = self.is_world_process_zero() and not args.disable_tqdm
+            self.scores.fill(traces, self._score, args.per_device_train_batch_size, self.accelerator, show_progress)
+
+    def saved_config(self, is_checkpoint: bool) -> SavedConfig:
+        scheme = str(self.router.scheme) if self.router and not is_checkpoint else None
+        return SavedConfig("budget", self.base_model_name, scheme)
+
+    def save_parts(self, folder: Path, state_dict: StateDict | None, is_checkpoint: bool) -> None:
+        weights = self.budgeter.state_dict()
+        save_file(
+            {name: (state_dict or {}).get(f"budgeter.{name}", own) for name, own in weights.items()},
+            folder / BUDGETER_FILE,
+        )
+        write_json(folder / _CONTROLLER_FILE, asdict(self.controller))
+        if is_checkpoint and not self.args.save_only_model:
+            self.scores.save(folder)
+        # Resuming would load a router in a checkpoint as one more adapter to train.
+        if self.router and not is_checkpoint:
+            self.router.save_into(folder)
+
+    def load_parts(self, folder: Path) -> None:
+        if not (folder / BUDGETER_FILE).exists():
+            raise InputError(f"{folder} is no checkpoint of `BudgetTrainer`: it has no {BUDGETER_FILE}.")
+        # DeepSpeed restores all weights from its own files.
+        if not self.is_deepspeed_enabled:
+            self.budgeter.load_state_dict(load_file(folder / BUDGETER_FILE))
+        saved = RetentionController(**read_json(folder / _CONTROLLER_FILE))
+        self.controller = replace(saved, target=self.args.target_retention)
+        if self.args.fisher_refresh == "once":
+            self.scores.load(folder)
+
+    def _score(self, traces: Sequence[Trace], keep_graph: bool = False) -> list[Scores]:
+        return score_traces(self.model, traces, self.predictor, keep_graph)
+
+    def _count_tokens(
+        self, batch: Batch, difficulty: Tensor, retention: Tensor, pruned: Pruned, prediction: Prediction
+    ) -> None:
+        ordered_pairs, pairs = losses.ranking_hits(difficulty, batch.perplexity, batch.mask)
+        sums = self.tally(
+            total=batch.lengths.sum(1),
+            asked=(batch.lengths * retention).sum(1),
+            kept=batch.count(pruned.keep),
+            protected=self.pruner.protected(batch),
+            ordered_pairs=ordered_pairs,
+            pairs=pairs,
+            targets=torch.tensor([len(nll) for nll in prediction.nll]),
+            **{
+                name: losses.quality_loss(prediction.by_example(prediction.output[name][0]), "sum")
+                for name in ("entropy", "is_top1")
+            },
+        )
+        if self.model.training:
+            for name in ("kept", "protected", "total"):
+                self._step_counts[name] = self._step_counts.get(name, 0) + sums[name]
+
+    def _warn_if_out_of_reach(self) -> None:
+        tokens: Counter[str] = Counter()
+        for trace in _traces_of(self.train_dataset):
+            protected = protected_tokens(trace, self.args.pruning_unit)
+            tokens.update(protected=int(protected.sum()), total=int(trace.is_reply.sum()))
+        target = self.args.target_retention
+        if target is not None and tokens["protected"] > target * tokens["total"] and self.is_world_process_zero():
+            logger.warning(
+                "`target_retention` is %.2f, but answers and worked-out numbers make up %.2f of the replies and are "
+                "never pruned. Training will keep those alone.",
+                target,
+                tokens["protected"] / tokens["total"],
+            )
+
+
+def _traces_of(dataset: Rows | None) -> Iterator[Trace]:
+    """A streaming dataset has none in advance: its rows are scored as they come."""
+    return map(Trace.from_row, dataset if isinstance(dataset, Dataset) else ())

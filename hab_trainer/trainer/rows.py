@@ -1,0 +1,76 @@
+"""Checks and batching for the tokenized rows of both trainers."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from datasets import Dataset, IterableDataset
+from torch import Tensor
+from trl.trainer.utils import pad
+
+from hab_trainer.errors import InputError, name_rows
+from hab_trainer.trainer.configs import HABConfig
+
+logger = logging.getLogger(__name__)
+
+Rows = Dataset | IterableDataset
+
+
+def first_row(dataset: Rows, name: str) -> dict[str, Any]:
+    if not isinstance(dataset, Dataset | IterableDataset):
+        raise TypeError(
+            f"The {name} dataset must be a `Dataset` or an `IterableDataset`, not {type(dataset).__name__}."
+        )
+    row = next(iter(dataset), None)
+    if row is None:
+        raise InputError(f"The {name} dataset is empty.")
+    if "image" in row or "images" in row:
+        raise InputError(f"The {name} dataset has images. HAB trains on text only.")
+    return row
+
+
+def drop_unusable(dataset: Rows, name: str, args: HABConfig) -> Rows:
+    """Leave out rows that are too long or have no tokens, say which, and stop if they are many."""
+
+    def fault(input_ids: Sequence[int]) -> str | None:
+        if args.max_length is not None and len(input_ids) > args.max_length:
+            return f"longer than `max_length` ({args.max_length} tokens), and cutting would lose the answer"
+        return None if input_ids else "no assistant's reply was found to train on"
+
+    if isinstance(dataset, IterableDataset):
+
+        def usable(input_ids: Sequence[int], index: int) -> bool:
+            if reason := fault(input_ids):
+                logger.warning("The %s dataset, row %d: %s. Left out.", name, index + 1, reason)
+            return not reason
+
+        return dataset.filter(usable, input_columns="input_ids", with_indices=True)
+
+    reasons = [fault(input_ids) for input_ids in dataset["input_ids"]]
+    dropped = defaultdict(list)
+    for number, reason in enumerate(reasons, 1):
+        if reason:
+            dropped[reason].append(number)
+    if not dropped:
+        return dataset
+    kept = [index for index, reason in enumerate(reasons) if not reason]
+    faults = "; ".join(f"{name_rows(numbers)}: {reason}" for reason, numbers in dropped.items())
+    message = f"The {name} dataset, {faults}. That is {len(reasons) - len(kept)} of {len(reasons)} rows"
+    if not kept or len(reasons) - len(kept) > args.max_dropped_share * len(reasons):
+        raise InputError(f"{message}. Fix that, or raise `max_dropped_share` to train without them.")
+    logger.warning("%s, which are left out.", message)
+    return dataset.select(kept)
+
+
+def collate(rows: Sequence[Mapping[str, Any]]) -> dict[str, Tensor]:
+    """Stack the rows, padding those columns that hold a value for each token."""
+    columns = {column: [torch.as_tensor(row[column]) for row in rows] for column in rows[0]}
+    columns["attention_mask"] = [torch.ones_like(input_ids) for input_ids in columns["input_ids"]]
+    return {column: pad(values) if values[0].dim() else torch.stack(values) for column, values in columns.items()}
+
+
+def unpad(inputs: Mapping[str, Tensor], column: str) -> list[list[int]]:
+    lengths = inputs["attention_mask"].sum(1).tolist()
+    return [values[:length] for values, length in zip(inputs[column].tolist(), lengths, strict=True)]

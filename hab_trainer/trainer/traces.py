@@ -1,0 +1,81 @@
+"""From a user's prompt/completion or messages rows to the columns of a `Trace`."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from transformers import PreTrainedTokenizerBase
+from trl import is_conversational
+
+from hab_trainer.data.outlining import Outliner
+from hab_trainer.errors import InputError
+from hab_trainer.method.trace import TRACE_COLUMNS
+from hab_trainer.storage import fingerprint
+from hab_trainer.text.depth import DEPTHS, DepthScheme
+from hab_trainer.text.prompts import build_prompt, with_instruction
+from hab_trainer.text.steps import count_steps
+from hab_trainer.trainer.configs import BudgetConfig
+from hab_trainer.trainer.rows import Rows, first_row
+
+_TEXT_COLUMNS = ("prompt", "completion", "messages")
+
+
+def check_trace_columns(row: Mapping[str, Any], name: str, args: BudgetConfig, formatted: bool) -> None:
+    is_chat = {"prompt", "completion"} <= row.keys() or "messages" in row
+    if args.router and (formatted or "input_ids" in row or not is_chat):
+        wanted = '"prompt" and "completion", or "messages", untokenized, so that the router\'s instruction can be added'
+    elif not (is_chat or formatted or row.keys() & {"input_ids", "conversations", args.dataset_text_field}):
+        wanted = '"prompt" and "completion", or "messages". `prepare_budget_dataset` makes them from a portfolio'
+    else:
+        return
+    raise InputError(f"The {name} dataset has the columns {', '.join(map(repr, row))}. It needs {wanted}.")
+
+
+def prepare_traces(
+    dataset: Rows,
+    name: str,
+    args: BudgetConfig,
+    tokenizer: PreTrainedTokenizerBase,
+    scheme: DepthScheme | None,
+    tokenize: Callable[[Rows], Rows],
+) -> Rows:
+    """`tokenize` is TRL's preparation. With a router's `scheme`, rows are first paired with their instruction."""
+    share, seed = args.instruction_share, args.seed
+
+    def check_and_instruct(row: dict[str, Any], index: int) -> dict[str, Any]:
+        where = f"The {name} dataset, row {index + 1}"
+        for column in _TEXT_COLUMNS:
+            if column in row and row[column] in (None, []):
+                raise InputError(f'{where}: "{column}" is empty. Fill it in or remove the row.')
+        if scheme is None:
+            return {}
+        if isinstance(row.get("prompt"), str) and any(token in row["prompt"] for token in tokenizer.all_special_tokens):
+            raise InputError(
+                f'{where}: "prompt" holds the chat template\'s marks. With a router, give the plain question.'
+            )
+        chosen = int(fingerprint(seed, index), 16) % 1000 < share * 1000
+        return as_served(row, scheme if chosen else None)
+
+    if "input_ids" not in first_row(dataset, name):
+        dataset = dataset.map(check_and_instruct, with_indices=True)
+    dataset = tokenize(dataset)
+    return dataset.map(Outliner(tokenizer), input_columns=["input_ids", "labels"]).select_columns(TRACE_COLUMNS)
+
+
+def as_served(row: dict[str, Any], scheme: DepthScheme | None) -> dict[str, Any]:
+    """The row as a chat whose last question ends, if `scheme` is given, in the instruction that describes the reply."""
+    if "completion" not in row:
+        chat = {"messages": row["messages"]}
+    elif is_conversational(row):
+        chat = {"prompt": row["prompt"], "completion": row["completion"]}
+    else:
+        reply = {"role": "assistant", "content": row["completion"].strip()}
+        chat = {"prompt": build_prompt(row["prompt"].strip()), "completion": [reply]}
+    turns = [turn for column in chat.values() for turn in column]
+    asked = max((index for index, turn in enumerate(turns) if turn["role"] == "user"), default=None)
+    if scheme and asked is not None:
+        question = turns[asked]["content"]
+        solution = "\n".join(turn["content"] or "" for turn in turns[asked:] if turn["role"] == "assistant")
+        if not any(scheme.instruction(depth) in question for depth in DEPTHS):
+            instruction = scheme.instruction(scheme.depth(count_steps(solution)))
+            turns[asked]["content"] = with_instruction(question, instruction)
+    return chat
