@@ -7,6 +7,7 @@ from hypothesis import settings
 from transformers import AutoTokenizer
 
 from hab_trainer import BudgetConfig, BudgetTrainer, RouterConfig, RouterTrainer
+from hab_trainer.cli.main import main
 from tests import toy
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
@@ -79,3 +80,29 @@ def problems_file(tmp_path_factory):
     path = tmp_path_factory.mktemp("data") / "problems.jsonl"
     path.write_text("".join(json.dumps(problem) + "\n" for problem in toy.PROBLEMS))
     return path
+
+
+@pytest.fixture
+def hab(capsys):
+    """Runs the command in this process, and returns its exit status, output and error output."""
+
+    def run(*words):
+        capsys.readouterr()
+        status = main([str(word) for word in words])
+        return (status, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def run_flags(toy_model, problems_file):
+    quick = {"max_new_tokens": 200, "learning_rate": 1e-2, "num_train_epochs": 8, "per_device_train_batch_size": 4}
+    flags = {"model": toy_model, "dataset": problems_file, "dtype": "float32", "bf16": False, **quick}
+    return [word for name, value in flags.items() for word in (f"--{name}", str(value))]
+
+
+@pytest.fixture(scope="session")
+def finished_run(run_flags, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("run")
+    assert main(["run", *run_flags, "--output_dir", str(folder)]) == 0
+    return folder
