@@ -1,7 +1,7 @@
 """The whole method: sample, train the router, train the model, evaluate, publish."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
@@ -12,13 +12,13 @@ from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
 from hab_trainer.data.datasets import prepare_budget_dataset, prepare_router_dataset
 from hab_trainer.data.portfolio import build_portfolio
-from hab_trainer.evaluation.runner import evaluate
+from hab_trainer.evaluation.runner import METHODS, evaluate
 from hab_trainer.method.generation import LocalSampler
 from hab_trainer.method.identity import loaded_identity, model_identity
 from hab_trainer.method.loading import load_model, load_tokenizer, must_use_cpu, processes
 from hab_trainer.run.config import Settings
 from hab_trainer.run.folder import RunFolder
-from hab_trainer.run.result import open_repository, publish_result, upload
+from hab_trainer.run.result import Trained, open_repository, publish_result, upload
 from hab_trainer.run.split import split_problems
 from hab_trainer.run.stage import stage_key, train_stage
 from hab_trainer.storage import write_jsonl
@@ -32,6 +32,8 @@ logger = logging.getLogger(__name__)
 
 # On a CPU, rows of up to this many characters fit in memory without recomputing activations, and train a third faster.
 _SHORT_ROW = 2000
+_FEWEST_TO_SPLIT = 200
+_MOST_ROUTER_TESTS = 500
 
 
 class Job:
@@ -67,25 +69,31 @@ class Job:
         """One row of results a method."""
         repo_id = open_repository(self.settings) if processes().is_main_process else None
         with self._holding_folder():
-            depths, traces = self._datasets()
-            logger.info("Stage 1: training the router on %d problems.", len(depths))
-            router = self._train("router", RouterTrainer, self.settings.router_fields(), depths)
-            logger.info("Stage 2: training the model on %d pruned solutions.", len(traces))
-            model = self._train("budget", BudgetTrainer, self.settings.budget_fields(), traces, router)
-            results = evaluate(
-                model,
-                self.split.test,
-                output_dir=self.folder.work,
-                max_new_tokens=self.config.max_new_tokens,
-                batch_size=self.config.generation_batch_size,
-                **self.model_kwargs,
-            )
+            trained = self.train()
+            results = self.evaluate(trained.model)
             if processes().is_main_process:
-                counts = {"train_problems": len(self.split.train), "solved_problems": len(traces)}
-                files = publish_result(self.folder, model, self.config, counts, results, repo_id)
+                files = publish_result(self.folder, trained, self.config, results, repo_id)
                 if repo_id:
                     upload(self.folder.root, files, repo_id, self.settings)
         return results
+
+    def train(self) -> Trained:
+        with self._holding_folder():
+            depths, traces = self._datasets()
+            # A few problems tell the user whether the router has learnt anything.
+            held_out = min(len(depths) // 5, _MOST_ROUTER_TESTS) if len(depths) >= _FEWEST_TO_SPLIT else 0
+            data = depths.train_test_split(held_out, seed=self.config.seed) if held_out else {"train": depths}
+            logger.info("Stage 1: training the router on %d problems.", len(data["train"]))
+            router = self._train("router", RouterTrainer, self.settings.router_fields(), data)
+            logger.info("Stage 2: training the model on %d pruned solutions.", len(traces))
+            model = self._train("budget", BudgetTrainer, self.settings.budget_fields(), {"train": traces}, router)
+        return Trained(router, model, len(self.split.train), len(traces), held_out)
+
+    def evaluate(self, model: Path, methods: Sequence[str] = METHODS) -> list[dict[str, Any]]:
+        config, test, work = self.config, self.split.test, self.folder.work
+        return evaluate(
+            model, test, methods, work, config.max_new_tokens, config.generation_batch_size, **self.model_kwargs
+        )
 
     @contextmanager
     def _holding_folder(self) -> Iterator[None]:
@@ -127,9 +135,14 @@ class Job:
                 self.folder.publish(name, {f"data/{name}.jsonl": self.folder.work / f"{name}.jsonl"})
 
     def _train(
-        self, name: str, trainer: type[HABTrainer], fields: dict[str, Any], dataset: Dataset, router: Path | None = None
+        self,
+        name: str,
+        trainer: type[HABTrainer],
+        fields: dict[str, Any],
+        data: Mapping[str, Dataset],
+        router: Path | None = None,
     ) -> Path:
-        rows = dataset.to_list()
+        rows = data["train"].to_list()
         key = stage_key(fields, self.model_key, asdict(self.settings.model), rows, router and router.name)
         folder = self.folder.work / f"{name}-{key}"
         fields = {**fields, "model_init_kwargs": dict(self.model_kwargs)} | ({"router": str(router)} if router else {})
@@ -142,7 +155,8 @@ class Job:
 
         def make_trainer() -> HABTrainer:
             args = trainer.config_class(str(folder), **fields)
-            return trainer(self.model, args, train_dataset=dataset, peft_config=self.settings.peft_config())
+            datasets = {"train_dataset": data["train"], "eval_dataset": data.get("test")}
+            return trainer(self.model, args, **datasets, peft_config=self.settings.peft_config())
 
         train_stage(folder, make_trainer)
         return folder

@@ -1,7 +1,8 @@
 """Put a finished run's model, report and card at the top of its folder, and on the Hub."""
 
 from pathlib import Path
-from typing import Any
+from statistics import fmean
+from typing import Any, NamedTuple
 
 from huggingface_hub import HfApi
 from huggingface_hub.errors import HfHubHTTPError
@@ -12,29 +13,37 @@ from hab_trainer.run.config import RunConfig, Settings
 from hab_trainer.run.folder import RunFolder
 from hab_trainer.run.stage import LOG_FILE
 from hab_trainer.storage import read_json, write_json
+from hab_trainer.text.depth import DEPTHS
 from hab_trainer.trainer.card import write_card
 
 REPORT_FILE = "report.json"
+_ROUTER_METRICS = ("accuracy", "majority_accuracy", "macro_f1", *(f"predicted_{depth}" for depth in DEPTHS))
+
+
+class Trained(NamedTuple):
+    router: Path
+    model: Path
+    train_problems: int
+    solved_problems: int
+    router_test_problems: int
 
 
 def publish_result(
-    folder: RunFolder,
-    model: Path,
-    config: RunConfig,
-    counts: dict[str, int],
-    results: list[dict[str, Any]],
-    repo_id: str | None,
+    folder: RunFolder, trained: Trained, config: RunConfig, results: list[dict[str, Any]], repo_id: str | None
 ) -> list[str]:
     """Returns the names of the files that make up the model's repository. No problem's text is among them."""
-    saved = SavedConfig.load(model)
+    model, saved = trained.model, SavedConfig.load(trained.model)
     assert saved is not None
-    logged = [entry for entry in read_json(model / LOG_FILE)["history"] if "retention_reached" in entry]
+    steps = [entry for entry in read_json(model / LOG_FILE)["history"] if "retention_reached" in entry]
+    tested = read_json(trained.router / LOG_FILE)["history"][-1]
+    router = {name: tested[f"eval_{name}"] for name in _ROUTER_METRICS if trained.router_test_problems}
     report = {
         # The report is uploaded, so it holds no paths.
         "model": Path(config.model).resolve().name if Path(config.model).exists() else config.model,
-        **counts,
-        "depth_scheme": saved.depth_scheme,
-        "retention_reached": sum(entry["retention_reached"] for entry in logged) / len(logged),
+        "train_problems": trained.train_problems,
+        "solved_problems": trained.solved_problems,
+        "router": {"depth_scheme": saved.depth_scheme, "test_problems": trained.router_test_problems, **router},
+        "retention_reached": fmean(entry["retention_reached"] for entry in steps),
         "max_new_tokens": config.max_new_tokens,
         "results": results,
     }

@@ -31,6 +31,8 @@ def train_stage(folder: Path, make_trainer: Callable[[], HABTrainer]) -> None:
         return
     trainer = make_trainer()
     trainer.train(resume_from_checkpoint=_last_whole_checkpoint(folder))
+    if trainer.eval_dataset is not None:
+        trainer.evaluate()
     trainer.save_model()
     processes().wait_for_everyone()
     if trainer.is_world_process_zero():

@@ -7,7 +7,7 @@ NUMBER = re.compile(r"\d+(?:(?:,|\{,\}|,\\!)\d{3}(?!\d))*(?:\.\d+)?|(?<![\w.])\.
 _VALUE = re.compile(
     rf"(?:(?<![\w)])[-−]\\?\$?)?(?:\\[dt]?frac\{{\d+\}}\{{\d+\}}|\d+ \d+/\d+|(?:{NUMBER.pattern})(?:/\d+(?![\d.]\d))?)"
 )
-_RESULT = re.compile(rf"[=≈][ \t]*(?:\\?[$€£])?({_VALUE.pattern})")
+_RESULT = re.compile(rf"[=≈][ \t*]*(?:\\(?:text|math)bf\{{)?(?:\\?[$€£])?({_VALUE.pattern})")
 _BOX = re.compile(r"\\(?:boxed|fbox|framebox)\s*\{")
 _BRACE = re.compile(r"\\.|[{}]")
 # "#### Step 2" is a Markdown heading, and "A: ..." gives the answer only on the last line.

@@ -141,8 +141,9 @@ class HABTrainer(SFTTrainer):
 
     def mean_loss(self, losses: Tensor, prediction: Prediction, rows_in_step: Tensor | None) -> Tensor:
         """This batch's part of the mean over all rows of the optimiser step, on all processes."""
+        self.tally(rows=torch.ones_like(losses), tokens=torch.tensor(list(map(len, prediction.hidden))))
         if self.aux_loss_enabled:
-            self.tally(aux_loss=prediction.output.aux_loss.expand(len(losses)), aux_rows=torch.ones_like(losses))
+            self.tally(aux_loss=prediction.output.aux_loss.expand(len(losses)))
             losses = losses + self.router_aux_loss_coef * prediction.output.aux_loss
         return losses.mean() if rows_in_step is None else losses.sum() / rows_in_step
 
@@ -157,6 +158,8 @@ class HABTrainer(SFTTrainer):
         named = dict(zip(per_row, sums.tolist(), strict=True))
         for name, value in named.items():
             self._totals[self.model.training][name] += value
+        if self.model.training:
+            self._total_train_tokens += int(named.get("tokens", 0))
         return named
 
     # Public hooks.
@@ -288,8 +291,8 @@ class HABTrainer(SFTTrainer):
         totals, self._totals[training] = self._totals[training], defaultdict(float)
         if not totals:
             return {}
-        aux = {"aux_loss": totals["aux_loss"] / totals["aux_rows"]} if self.aux_loss_enabled else {}
-        return self.summarise(totals) | aux
+        aux = {"aux_loss": totals["aux_loss"] / totals["rows"]} if self.aux_loss_enabled else {}
+        return self.summarise(totals) | aux | {"num_tokens": self._total_train_tokens}
 
 
 def keep_out_of_saves(model: nn.Module, keys: list[str]) -> None:

@@ -93,7 +93,6 @@ class BudgetTrainer(HABTrainer):
         )
 
         self.tally(
-            rows=torch.ones_like(quality),
             quality_loss=quality,
             efficiency_loss=efficiency,
             pareto_loss=pareto,

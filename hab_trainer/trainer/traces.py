@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from datasets import Dataset
 from transformers import PreTrainedTokenizerBase
 from trl import is_conversational
 
@@ -55,10 +56,11 @@ def prepare_traces(
         chosen = int(fingerprint(seed, index), 16) % 1000 < share * 1000
         return as_served(row, scheme if chosen else None)
 
+    workers = {"num_proc": args.dataset_num_proc} if isinstance(dataset, Dataset) else {}
     if "input_ids" not in first_row(dataset, name):
-        dataset = dataset.map(check_and_instruct, with_indices=True)
-    dataset = tokenize(dataset)
-    return dataset.map(Outliner(tokenizer), input_columns=["input_ids", "labels"]).select_columns(TRACE_COLUMNS)
+        dataset = dataset.map(check_and_instruct, with_indices=True, **workers)
+    outlined = tokenize(dataset).map(Outliner(tokenizer), input_columns=["input_ids", "labels"], **workers)
+    return outlined.select_columns(TRACE_COLUMNS)
 
 
 def as_served(row: dict[str, Any], scheme: DepthScheme | None) -> dict[str, Any]:

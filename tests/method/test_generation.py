@@ -1,0 +1,44 @@
+import pytest
+import torch
+
+from examples.word_problems import word_problems
+from hab_trainer import InputError
+from hab_trainer.data.completions import complete
+from hab_trainer.method.generation import Decoding, LocalSampler, Request
+from hab_trainer.method.loading import load_model, load_tokenizer
+from hab_trainer.text.prompts import build_prompt
+
+REQUESTS = [Request(build_prompt(problem["question"])) for problem in word_problems(30)]
+
+
+@pytest.fixture
+def sampler(toy_model):
+    return LocalSampler(load_model(toy_model, {"dtype": "float32"}), load_tokenizer(toy_model), batch_size=16)
+
+
+def test_greedy_output_equals_stock_generate_and_finished_rows_are_dropped(sampler):
+    rows = []
+    with sampler.model.register_forward_hook(lambda module, args, output: rows.append(len(output.logits))):
+        ours = [completion for (completion,) in complete(lambda: sampler, REQUESTS, Decoding(110), "test")]
+    assert {completion.finished for completion in ours} == {True, False}
+    assert sum(rows) < 1.1 * sum(completion.num_tokens for completion in ours)
+    for request, completion in zip(REQUESTS, ours, strict=True):
+        prompt = sampler.tokenizer.apply_chat_template(request.prompt, add_generation_prompt=True, return_tensors="pt")
+        stock = sampler.model.generate(**prompt, max_new_tokens=110, do_sample=False)[0, prompt["input_ids"].shape[1] :]
+        assert completion[:2] == (sampler.tokenizer.decode(stock, skip_special_tokens=True), len(stock))
+
+
+def test_an_interrupted_sampling_goes_on_to_the_same_samples(sampler, tmp_path):
+    requests, decoding = [request._replace(num_samples=3) for request in REQUESTS], Decoding(20, temperature=3)
+    straight = complete(lambda: sampler, requests, decoding, "test", tmp_path)
+    assert any(len(set(samples)) > 1 for samples in straight)
+    for path in sorted(tmp_path.iterdir(), key=lambda path: path.stat().st_mtime_ns)[2:]:
+        path.unlink()
+    torch.manual_seed(1)
+    assert complete(lambda: sampler, requests, decoding, "test", tmp_path) == straight
+    assert complete(pytest.fail, requests, decoding, "test", tmp_path) == straight
+
+
+def test_a_question_beyond_the_context_is_refused(sampler):
+    with pytest.raises(InputError, match="reads at most 2048"):
+        complete(lambda: sampler, [Request(build_prompt("1 " * 2000))], Decoding(), "test")

@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hab_trainer.data.outlining import Outliner
+from hab_trainer.method.pruning import protected_tokens, select_tokens
+from hab_trainer.method.trace import Trace
+from tests.pruning_checks import faults, outline, prune
+
+numbers = st.one_of(st.integers(0, 10**7).map("{:,}".format), st.decimals(0, 999, places=2).map(str))
+pieces = st.one_of(
+    st.sampled_from(
+        ["we", "then see", "the rest", "naïve 🙂", "所以", "Mr. Li", "(an aside. Truly)", "**bold. Text**"]
+    ),
+    numbers,
+    st.builds(r"\( {} + {} = {} \)".format, numbers, numbers, numbers),
+    st.builds("\\[\n\\frac{{{}}}{{{}}}\n\\]".format, numbers, numbers),
+    st.builds("\n```\nx = [{}]\n\ny = x\n```\n".format, numbers),
+)
+sentences = st.lists(pieces, min_size=1, max_size=4).map(lambda words: f"So {' '.join(words)}.")
+bodies = st.lists(st.tuples(sentences, st.sampled_from([" ", "\n", "\n\n"])).map("".join), max_size=8).map("".join)
+units = st.sampled_from(["sentence", "word"])
+
+
+@pytest.fixture(scope="module")
+def outliner(smol_tokenizer):
+    return Outliner(smol_tokenizer)
+
+
+@given(body=bodies, answer=numbers, retention=st.floats(0, 1), unit=units, seed=st.integers(0, 99))
+def test_the_answer_and_every_span_survive_whole(outliner, body, answer, retention, unit, seed):
+    solution = f"{body}The answer is {answer}."
+    result = prune(outliner.tokenizer, outline(outliner, "How many?", solution), retention, unit, seed)
+    assert result.text.endswith(f"The answer is {answer}.")
+    assert result.last_token == outliner.tokenizer.eos_token_id
+    assert faults(solution, result.text) == []
+    assert "\ufffd" not in result.text
+
+
+@given(body=bodies, unit=units)
+def test_full_retention_changes_nothing(outliner, body, unit):
+    solution = f"{body}The answer is 4."
+    assert prune(outliner.tokenizer, outline(outliner, "How many?", solution), 1, unit).text == solution
+
+
+@given(body=bodies, retention=st.floats(0.05, 1), unit=units)
+def test_the_budget_holds_and_the_probe_is_nested(outliner, body, retention, unit):
+    trace = outline(outliner, "How many?", f"{body}The answer is 4.")
+    scores, shares = np.random.default_rng(0).random(len(trace.step)), np.full(trace.step.max() + 1, retention)
+    keep = select_tokens(trace, scores, shares, unit)
+    assert keep[~trace.is_reply].all()
+    assert keep[trace.is_reply].sum() <= max(
+        retention * trace.is_reply.sum() + 0.01, protected_tokens(trace, unit).sum()
+    )
+    assert not (select_tokens(trace, scores, shares - 0.05, unit, among=keep) & ~keep).any()
+
+
+def test_the_best_sentence_that_fits_stays_and_slack_carries_over():
+    sentence = np.array([-1, 1, 1, 1, 4, 4, 6, 6, 6, 6])
+    trace = Trace(np.arange(10), np.array([-1, 0, 0, 0, 0, 0, 1, 1, 1, 1]), sentence, np.arange(10), np.zeros(10, int))
+    fisher = np.array([0, 1, 1, 1, 9, 9, 5, 5, 5, 5.0])
+    # Step 0 may keep 4 tokens and uses 2. Step 1 may keep 2, and with the slack its sentence of 4 fits.
+    assert np.flatnonzero(select_tokens(trace, fisher, np.array([0.8, 0.5]), "sentence")).tolist() == [
+        0,
+        4,
+        5,
+        6,
+        7,
+        8,
+        9,
+    ]
+    assert np.flatnonzero(select_tokens(trace, fisher, np.array([0.4, 0.5]), "sentence")).tolist() == [0, 4, 5]
+
+
+def test_the_chain_of_results_is_never_broken(outliner):
+    solution = "She has 3 bags. That makes 3 * 4 = 12 pens. Nice.\nHalf of them is 6. We are done.\nThe answer is 6."
+    trace = outline(outliner, "3 bags hold 4 pens each. What is half?", solution)
+    assert prune(outliner.tokenizer, trace, 0, "sentence").text == (
+        "That makes 3 * 4 = 12 pens.\nHalf of them is 6.\nThe answer is 6."
+    )
+    assert prune(outliner.tokenizer, trace, 0, "word").text == "3 * 4 = 12\nHalf 6.\nThe answer is 6."

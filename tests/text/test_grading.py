@@ -1,0 +1,60 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hab_trainer import is_correct
+from hab_trainer.data.problems import load_problems
+from tests.shared_data import ROOT, graded_traces, needs_shared_data
+
+STATEMENTS = ["The answer is {}.", "#### {}", r"So \boxed{{{}}}", "She has {} apples.", "2 + 2 = 4\n**Answer:** {}"]
+
+
+@given(st.integers(-(10**9), 10**9), st.sampled_from(STATEMENTS), st.sampled_from(["{}", "{:,}", "{}.00"]))
+def test_a_number_matches_however_it_is_written_and_its_neighbour_does_not(number, statement, spelling):
+    completion = statement.format(spelling.format(number))
+    assert is_correct(completion, float(number))
+    assert not is_correct(completion, number + 1)
+
+
+@given(st.text(st.sampled_from("ab \n.$\\{}=-/#:"), max_size=30))
+def test_text_with_no_digit_never_equals_a_large_number(text):
+    assert not is_correct(text, 731)
+
+
+@pytest.mark.parametrize(
+    ("completion", "answer", "correct"),
+    [
+        (r"\boxed{\frac{1}{2}}", "0.5", True),
+        (r"\boxed{3} no, \boxed{4}", "3", False),
+        ("The answer is 2/3.", "0.6666666667", True),
+        ("The answer is 25.", "025", True),
+        (r"\boxed{2\sqrt{2}}", r"\sqrt{8}", True),
+        ("The answer is (B) because", "B", True),
+        ("The answer is A bit unclear", "A", False),
+        (r"\boxed{5} </think> It is 6.", "5", False),
+        ("45 * 8 = 360. He picks 360 sacks from the 8 trees.", "360", True),
+        ("It costs $1,200.50.", "Work.\n#### 1200.5", True),
+        ("20% of 20 = 4\nTotal: $20 + $4 + $5 = **$29**", "29", True),
+        (r"5 - 1 = 4. In all 20 + 4 = \textbf{24}", "24", True),
+        ("", "0", False),
+    ],
+)
+def test_examples(completion, answer, correct):
+    assert is_correct(completion, answer) is correct
+
+
+@needs_shared_data
+@pytest.mark.parametrize(
+    ("name", "least"),
+    [("gsm8k_gpt3_graded.jsonl", 0.995), ("gsm8k_qwen25_7b.jsonl", 0.995), ("math_qwen_8_samples.jsonl", 0.98)],
+)
+def test_grades_agree_with_the_published_ones(name, least):
+    agreed = [is_correct(solution, answer) == grade for _, solution, answer, grade in graded_traces(name)]
+    assert sum(agreed) / len(agreed) >= least
+
+
+@needs_shared_data
+@pytest.mark.parametrize("name", ["gsm8k_train.jsonl", "mawps_train.jsonl", "math_train.json", "logiqa_test.jsonl"])
+def test_every_known_answer_grades_itself_right(name):
+    answers = {problem.answer for problem in load_problems(ROOT / "problems" / name)}
+    assert [answer for answer in answers if not is_correct(rf"So \boxed{{{answer}}}.", answer)] == []

@@ -1,0 +1,79 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hab_trainer import DepthScheme, InputError
+from hab_trainer.text.cleaning import clean_trace
+from hab_trainer.text.steps import count_steps, split_steps, split_words
+
+MARKS = [
+    "\n",
+    "\n\n",
+    " ",
+    ". ",
+    "1. ",
+    "Step 2:",
+    "$",
+    "$$",
+    r"\(",
+    r"\)",
+    "```",
+    "**",
+    "(",
+    ")",
+    "。",
+    "=",
+    "</think>",
+]
+messy = st.lists(st.one_of(st.sampled_from(MARKS), st.text(max_size=6))).map("".join)
+
+
+@given(messy)
+def test_steps_hold_every_visible_character_once_and_in_order(text):
+    assert "".join("".join(split_steps(text)).split()) == "".join(text.split())
+
+
+@given(messy)
+def test_words_are_slices_and_sentences_stay_within_a_step(text):
+    words, step_of = split_words(text), {}
+    assert all(text[word.start : word.end] == word.text for word in words)
+    assert all(step_of.setdefault(word.sentence, word.step) == word.step for word in words)
+    assert sorted({word.step for word in words}) == list(range(len(split_steps(text))))
+
+
+@given(st.lists(st.from_regex(r"[A-Z][a-z]{3,6}( [a-z]{3,6}){1,5}\.", fullmatch=True), min_size=1, max_size=9))
+def test_paragraphs_lines_and_numbered_items_are_steps(steps):
+    numbered = "\n".join(f"{number}. {step}" for number, step in enumerate(steps, 1))
+    assert split_steps("\n\n".join(steps)) == split_steps("\r\n".join(steps)) == split_steps(" ".join(steps)) == steps
+    assert split_steps(clean_trace(numbered)) == steps
+
+
+@pytest.mark.parametrize(
+    ("text", "steps"),
+    [
+        ("1. Add:\n   - a\n   - b\n2. Done.", ["1. Add:\n   - a\n   - b", "2. Done."]),
+        ("So:\n\n\\[\na\n\nb\n\\]\n\nDone.", ["So:\n\n\\[\na\n\nb\n\\]", "Done."]),
+        ("Mr. Li pays $1.50 for it. He has $2.", ["Mr. Li pays $1.50 for it.", "He has $2."]),
+        ("先加。再减。", ["先加。", "再减。"]),
+        ("", []),
+    ],
+)
+def test_examples(text, steps):
+    assert split_steps(text) == steps
+
+
+def test_one_huge_step_counts_as_several():
+    assert count_steps("word " * 70, max_words_per_step=30) == 3
+
+
+def test_cleaning_leaves_code_and_maths():
+    text = "**Step 1:** So 2**3 = <<2*4=8>>8.  \r\n\r\n\r\n```\n# note\n1. x\n```"
+    assert clean_trace(text) == "So 2**3 = 8.\n\n```\n# note\n1. x\n```"
+
+
+def test_depth_schemes():
+    assert [DepthScheme.parse("gsm8k").depth(steps) for steps in (1, 2, 3)] == ["short", "medium", "long"]
+    assert DepthScheme.parse("math").instruction("medium") == "Let's solve the problem step-by-step with 3 to 4 steps."
+    assert DepthScheme.balanced([1, 2, 2, 3, 5, 5, 6, 7, 9]) == DepthScheme(2, 5)
+    with pytest.raises(InputError, match="Unknown depth scheme"):
+        DepthScheme.parse("deep")
