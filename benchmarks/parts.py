@@ -22,7 +22,7 @@ from hab_trainer.text.cleaning import clean_trace
 
 def held_out_traces(answers: Path) -> Dataset:
     bare = [row for row in read_jsonl(answers) if row["method"] == "bare" and row["finished"]]
-    return prepare_budget_dataset([{**row, "completion": clean_trace(row["text"])} for row in bare])
+    return prepare_budget_dataset([{**row, "completion": clean_trace(row["text"]), "num_steps": 0} for row in bare])
 
 
 @torch.no_grad()

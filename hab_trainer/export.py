@@ -6,7 +6,7 @@ from pathlib import Path
 
 from hab_trainer.errors import InputError
 from hab_trainer.method.loading import load_model, load_tokenizer
-from hab_trainer.method.saved import ROUTER_FOLDER, SavedConfig, copy_model, is_adapter, locate
+from hab_trainer.method.saved import BUDGETER_FILE, ROUTER_FOLDER, SavedConfig, copy_model, is_adapter, locate
 from hab_trainer.storage import replacing
 
 
@@ -18,12 +18,16 @@ def export(name: str | os.PathLike[str], output_dir: str | os.PathLike[str], dty
     folder = locate(name)
     if not is_adapter(folder):
         raise InputError(f"{name} holds no adapter, so there is nothing to merge.")
+    config = SavedConfig.load(folder)
+    if config and config.kind == "router":
+        raise InputError(f"{name} holds a router. Export the model that was trained with it.")
     merged = load_model(str(folder), {"dtype": dtype, "device_map": "cpu"}).merge_and_unload()
     with replacing(target) as scratch:
         shutil.rmtree(scratch, ignore_errors=True)
         merged.save_pretrained(scratch)
         load_tokenizer(str(folder)).save_pretrained(scratch)
-        if config := SavedConfig.load(folder):
+        if config:
             config.save(scratch)
+            shutil.copyfile(folder / BUDGETER_FILE, scratch / BUDGETER_FILE)
             if config.depth_scheme:
                 copy_model(folder / ROUTER_FOLDER, scratch / ROUTER_FOLDER)

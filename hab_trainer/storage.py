@@ -2,8 +2,10 @@
 
 import hashlib
 import json
+import logging
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -50,3 +52,10 @@ def read_jsonl(path: Path) -> list[Any]:
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def keep_aside(path: Path) -> None:
+    """Rename a user's file that is about to be replaced."""
+    aside = next(free for n in count(1) if not (free := path.with_name(f"{path.name}.yours-{n}")).exists())
+    path.rename(aside)
+    logging.getLogger(__name__).warning("%s is not as hab-trainer wrote it. It is kept as %s.", path, aside.name)

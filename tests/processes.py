@@ -18,9 +18,9 @@ def free_port():
         return listener.getsockname()[1]
 
 
-def two_ranks():
+def ranks(count):
     address = ["--master_addr", "127.0.0.1", "--master_port", free_port()]
-    return ["-m", "torch.distributed.run", "--nproc_per_node", 2, *address]
+    return ["-m", "torch.distributed.run", "--nproc_per_node", count, *address]
 
 
 def python(*words, status=0, cwd=None, **variables):

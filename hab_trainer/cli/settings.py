@@ -52,7 +52,10 @@ def parse_settings(argv: list[str], **about: Any) -> tuple[Settings, bool]:
     def take(config: type) -> dict[str, Any]:
         return {field.name: given.pop(field.name) for field in fields(config) if field.name in given}
 
-    run, model = RunConfig(**take(RunConfig)), ModelConfig(**(MODEL_DEFAULTS | take(ModelConfig)))
+    try:
+        run, model = RunConfig(**take(RunConfig)), ModelConfig(**(MODEL_DEFAULTS | take(ModelConfig)))
+    except ValueError as error:
+        raise InputError(str(error)) from error
     return Settings(run, model, take(BudgetConfig)), given.get("json", False)
 
 

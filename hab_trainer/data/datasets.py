@@ -1,5 +1,6 @@
 """The training sets of both stages."""
 
+import re
 from collections.abc import Iterable
 
 from datasets import Dataset
@@ -7,10 +8,11 @@ from datasets import Dataset
 from hab_trainer.data.problems import ProblemSource, load_problems
 from hab_trainer.data.reading import Row, read_rows
 from hab_trainer.errors import InputError
-from hab_trainer.text.cleaning import clean_trace
 from hab_trainer.text.depth import DepthScheme
 from hab_trainer.text.prompts import build_prompt
 from hab_trainer.text.steps import count_steps
+
+_PORTFOLIO_COLUMNS = {"question", "completion", "correct", "num_steps", "num_tokens"}
 
 
 def prepare_router_dataset(source: ProblemSource, depth_scheme: str | DepthScheme = "balanced") -> Dataset:
@@ -24,14 +26,14 @@ def prepare_router_dataset(source: ProblemSource, depth_scheme: str | DepthSchem
         One row a solved problem: `prompt`, `depth`, `num_steps`, and the `depth_scheme` that `RouterTrainer` saves.
     """
     rows = [row for _, row in read_rows(source)[1]]
-    if isinstance(rows[0], dict) and "correct" in rows[0]:
+    if isinstance(rows[0], dict) and rows[0].keys() >= _PORTFOLIO_COLUMNS:
         steps = {question: int(row["num_steps"]) for question, row in _best_samples(rows, "num_steps").items()}
     else:
         solved = [problem for problem in load_problems(rows) if problem.solution]
         if not solved:
             raise InputError('No problem has a worked solution to count steps in. Add a "solution" column, or sample.')
         # The "#### 18" line repeats the answer and is no step.
-        steps = {p.question: count_steps(clean_trace(str(p.solution).partition("\n#### ")[0])) for p in solved}
+        steps = {p.question: count_steps(re.sub(r"\n####.*\s*\Z", "", str(p.solution))) for p in solved}
     scheme = DepthScheme.balanced(steps.values()) if depth_scheme == "balanced" else DepthScheme.parse(depth_scheme)
     return Dataset.from_list(
         [
@@ -44,8 +46,8 @@ def prepare_router_dataset(source: ProblemSource, depth_scheme: str | DepthSchem
 def prepare_budget_dataset(portfolio: ProblemSource) -> Dataset:
     """The shortest correct sample of each solved problem, in TRL's conversational `prompt`/`completion` form."""
     name, rows = read_rows(portfolio)
-    if "correct" not in rows[0][1]:
-        raise InputError(f'{name} has no "correct" column. Pass a portfolio from `sample_portfolio`.')
+    if missing := _PORTFOLIO_COLUMNS - rows[0][1].keys():
+        raise InputError(f'{name} has no "{min(missing)}" column. Pass a portfolio from `sample_portfolio`.')
     return Dataset.from_list(
         [
             {"prompt": build_prompt(question), "completion": [{"role": "assistant", "content": row["completion"]}]}
@@ -58,7 +60,8 @@ def _best_samples(portfolio: Iterable[Row], cost: str) -> dict[str, Row]:
     samples = list(portfolio)
     best: dict[str, Row] = {}
     for row in samples:
-        if row["correct"] and int(row[cost]) <= int(best.get(row["question"], row)[cost]):
+        # A CSV file holds the word "False".
+        if str(row["correct"]).lower() in ("true", "1") and int(row[cost]) <= int(best.get(row["question"], row)[cost]):
             best[row["question"]] = row
     if not best:
         raise InputError(

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from datasets import Dataset
@@ -10,8 +11,7 @@ from datasets import Dataset
 from hab_trainer.data.completions import complete
 from hab_trainer.data.problems import Problem, ProblemSource, load_problems
 from hab_trainer.errors import InputError
-from hab_trainer.method.generation import MAX_NEW_TOKENS, Decoding, LocalSampler, Request, Sampler
-from hab_trainer.method.loading import load_model, load_tokenizer
+from hab_trainer.method.generation import MAX_NEW_TOKENS, Decoding, Request, Sampler, load_sampler
 from hab_trainer.text.cleaning import clean_trace
 from hab_trainer.text.depth import DEPTHS, DepthScheme
 from hab_trainer.text.grading import is_correct
@@ -55,15 +55,12 @@ def sample_portfolio(
     Returns:
         One row a sample: `question`, `completion` (cleaned), `correct`, `num_steps` and `num_tokens`.
     """
-    config, problems, tokenizer = SamplingConfig(**settings), load_problems(dataset), load_tokenizer(model)
-    scheme = DepthScheme.parse(depth_scheme)
-    return build_portfolio(
-        lambda: LocalSampler(load_model(model), tokenizer, config.generation_batch_size), problems, scheme, config
-    )
+    config, problems, scheme = SamplingConfig(**settings), load_problems(dataset), DepthScheme.parse(depth_scheme)
+    return build_portfolio(partial(load_sampler, model, {}, config.generation_batch_size), problems, scheme, config)
 
 
 def build_portfolio(
-    load_sampler: Callable[[], Sampler],
+    load: Callable[[], Sampler],
     problems: Sequence[Problem],
     scheme: DepthScheme,
     config: SamplingConfig,
@@ -78,7 +75,7 @@ def build_portfolio(
         for instruction, count in plan.items()
         if count
     ]
-    sampled = complete(load_sampler, [request for _, request in asked], config.decoding, "Sampling", cache_dir)
+    sampled = complete(load, [request for _, request in asked], config.decoding, "Sampling", cache_dir)
     rows = []
     for (problem, _), completions in zip(asked, sampled, strict=True):
         for completion in completions:
@@ -89,7 +86,7 @@ def build_portfolio(
                     "completion": text,
                     # A sample that was cut off would teach the model to stop in mid-sentence.
                     "correct": completion.finished and is_correct(text, problem.answer),
-                    "num_steps": count_steps(text, config.max_words_per_step),
+                    "num_steps": count_steps(completion.text, config.max_words_per_step),
                     "num_tokens": completion.num_tokens,
                 }
             )

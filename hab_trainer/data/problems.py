@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from hab_trainer.data.reading import Row, read_rows
 from hab_trainer.errors import InputError, name_rows
@@ -13,6 +14,8 @@ logger = logging.getLogger(__name__)
 
 QUESTION_COLUMNS = ("question", "problem", "input", "prompt")
 ANSWER_COLUMNS = ("answer", "target", "label", "final_answer")
+PASSAGE_COLUMNS = ("passage", "context", "body")
+OPTION_COLUMNS = ("options", "choices")
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,11 @@ def load_problems(
         if not question or not gold:
             empty.setdefault(answer_column if question else question_column, []).append(number)
             continue
+        if gold.isdecimal() and (options := _options(row)) and not any(gold in option for option in options):
+            raise InputError(
+                f'{name}, row {number}: "{answer_column}" is {gold}, which is none of the options. '
+                "Give the right option's letter or text, not its position."
+            )
         solution = answer if "\n" in answer and gold != answer else row.get("solution")
         problems.append(Problem(_whole_question(question, row), gold, solution if isinstance(solution, str) else None))
     faults = "; ".join(f'{name_rows(numbers)}: "{column}" is empty' for column, numbers in empty.items())
@@ -91,7 +99,15 @@ def _text(name: str, number: int, row: Row, column: str) -> str:
 
 
 def _whole_question(question: str, row: Row) -> str:
-    """A reading question cannot be answered without its passage and options."""
-    passage, options = row.get("passage"), row.get("options")
-    lines = [passage if isinstance(passage, str) else "", question, *(options if isinstance(options, list) else [])]
-    return "\n".join(str(line) for line in lines if line)
+    """A question cannot be answered without its passage and options."""
+    passages = [text for text in _cells(row, PASSAGE_COLUMNS) if isinstance(text, str) and text.strip() != question]
+    return "\n".join(line for line in (*passages, question, *_options(row)) if line.strip())
+
+
+def _options(row: Row) -> list[str]:
+    cells = [cell for cell in _cells(row, OPTION_COLUMNS) if cell]
+    return [str(option) for cell in cells for option in (cell if isinstance(cell, list) else [cell])]
+
+
+def _cells(row: Row, names: Sequence[str]) -> list[Any]:
+    return [value for column, value in row.items() if str(column).strip().lower() in names]

@@ -14,9 +14,9 @@ from accelerate.utils import gather_object
 from hab_trainer.data.completions import complete
 from hab_trainer.data.problems import Problem, ProblemSource, load_problems
 from hab_trainer.errors import InputError
-from hab_trainer.method.generation import MAX_NEW_TOKENS, Completion, Decoding, LocalSampler, Request
+from hab_trainer.method.generation import MAX_NEW_TOKENS, Completion, Decoding, Request, load_sampler
 from hab_trainer.method.identity import loaded_identity, model_identity
-from hab_trainer.method.loading import load_model, load_tokenizer, processes
+from hab_trainer.method.loading import processes
 from hab_trainer.method.saved import SavedConfig, locate
 from hab_trainer.pipeline import HABPipeline
 from hab_trainer.storage import fingerprint, read_jsonl, write_jsonl
@@ -51,14 +51,16 @@ def evaluate(
     if unknown := set(methods) - set(METHODS):
         raise InputError(f"Unknown method {unknown.pop()!r}. Use {', '.join(METHODS)}.")
     problems, decoding, name = load_problems(dataset), Decoding(max_new_tokens), os.fspath(model)
-    config = SavedConfig.load(locate(name, with_weights=False))
+    on_hub = not Path(name).expanduser().is_dir()
+    found = locate(name, with_weights=False, revision=model_kwargs.get("revision"), token=model_kwargs.get("token"))
+    config = SavedConfig.load(found)
     if config is None and "hab" in methods:
         raise InputError(f'{name} was not trained with HAB. Leave "hab" out of `methods` to evaluate it as it is.')
     base = config.base_model if config else name
-    base_key = loaded_identity(model_identity(base), model_kwargs)
-    load_base = cache(
-        lambda: LocalSampler(load_model(base, model_kwargs), load_tokenizer(base, model_kwargs), batch_size)
-    )
+    # A trained repository's revision says nothing of its base model's.
+    base_kwargs = {key: value for key, value in model_kwargs.items() if not (key == "revision" and config and on_hub)}
+    base_key = loaded_identity(model_identity(base), base_kwargs)
+    load_base = cache(lambda: load_sampler(base, base_kwargs, batch_size))
 
     answers = []
     with nullcontext(output_dir) if output_dir else TemporaryDirectory() as folder:
@@ -68,7 +70,8 @@ def evaluate(
             if method == "hab":
                 load_base.cache_clear()
                 load = cache(lambda: HABPipeline.from_pretrained(name, batch_size, **model_kwargs))
-                cache_dir = stored / fingerprint(base_key, model_identity(name))
+                # A download is named after its commit.
+                cache_dir = stored / fingerprint(base_key, found.name if on_hub else model_identity(name))
                 depths, requests = zip(*_plan(load, problems, cache_dir), strict=True)
                 completions = complete(lambda: load().load_sampler(), requests, decoding, description, cache_dir)  # noqa: B023
             else:

@@ -1,6 +1,6 @@
 """Complete prompts with a local model, spending nothing on rows that have finished."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -12,6 +12,7 @@ from trl.chat_template_utils import get_chat_template_end_of_turn_token_id
 from trl.trainer.utils import pad
 
 from hab_trainer.errors import InputError
+from hab_trainer.method.loading import load_model, load_tokenizer
 from hab_trainer.storage import fingerprint
 from hab_trainer.text.prompts import Messages
 
@@ -151,6 +152,11 @@ class LocalSampler:
         finished = self._has_stopped(output)
         # Special tokens stay, because some tokenizers count the think tags among them.
         return Completion(self.tokenizer.decode(output[:-1] if finished else output), len(output), finished)
+
+
+def load_sampler(name: str, init_kwargs: Mapping[str, Any], batch_size: int) -> LocalSampler:
+    tokenizer = load_tokenizer(name, init_kwargs)
+    return LocalSampler(load_model(name, init_kwargs), tokenizer, batch_size)
 
 
 def _choose(logits: Tensor, temperature: float, generator: torch.Generator) -> Tensor:

@@ -48,7 +48,9 @@ def load_model(name: str, init_kwargs: Mapping[str, Any] | None = None) -> PreTr
 
 def load_tokenizer(name: str, init_kwargs: Mapping[str, Any] | None = None) -> PreTrainedTokenizerBase:
     """The tokenizer of a chat model."""
-    shared = {key: value for key, value in (init_kwargs or {}).items() if key in ("revision", "trust_remote_code")}
+    shared = {
+        key: value for key, value in (init_kwargs or {}).items() if key in ("revision", "token", "trust_remote_code")
+    }
     try:
         tokenizer = AutoTokenizer.from_pretrained(name, **shared)
     except (OSError, ValueError) as error:

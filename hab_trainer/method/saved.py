@@ -1,7 +1,6 @@
 """What a trainer saves beside the weights, and where to find a saved model."""
 
 import os
-import re
 import shutil
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -15,9 +14,16 @@ from hab_trainer.storage import read_json, replacing, write_json
 
 CONFIG_FILE = "hab_config.json"
 BUDGETER_FILE = "budgeter.safetensors"
+CONTROLLER_FILE = "controller.json"
 ROUTER_FOLDER = "router"
 
-_SERVING_FILES = ["*.json", "*.safetensors", "*.jinja", "*.txt", "*.model"]
+# Named one by one: a user's own files may lie beside them, and must not be copied or uploaded.
+_WEIGHT_FILES = ["model*.safetensors*", "pytorch_model*.bin*", "adapter_model.*", BUDGETER_FILE]
+_OTHER_FILES = [
+    *(CONFIG_FILE, CONTROLLER_FILE, "config.json", "generation_config.json", "adapter_config.json"),
+    *("tokenizer.*", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "chat_template.*"),
+    *("vocab.json", "merges.txt"),
+]
 
 
 @dataclass(frozen=True)
@@ -40,17 +46,17 @@ def locate(name: str | os.PathLike[str], with_weights: bool = True, **hub_kwargs
     """The folder of a model, which is downloaded if `name` is a Hub name."""
     if Path(name).expanduser().is_dir():
         return Path(name).expanduser()
+    wanted = _OTHER_FILES + _WEIGHT_FILES * with_weights
+    wanted += [f"{ROUTER_FOLDER}/{pattern}" for pattern in wanted]
     try:
-        others = ["*checkpoint*/*", "onnx/*", "original/*", *([] if with_weights else ["*.safetensors"])]
-        return Path(snapshot_download(str(name), allow_patterns=_SERVING_FILES, ignore_patterns=others, **hub_kwargs))
+        return Path(snapshot_download(str(name), allow_patterns=wanted, **hub_kwargs))
     except (OSError, ValueError, HfHubHTTPError) as error:
         raise InputError(f"{name} is no folder, and no model of that name could be downloaded: {error}") from error
 
 
 def model_files(folder: Path) -> list[Path]:
-    """The weights, tokenizer and configs at the top of a folder, without a trainer's logs and results."""
-    files = (path for pattern in _SERVING_FILES for path in sorted(folder.glob(pattern)))
-    return [path for path in files if not re.fullmatch(r"trainer_state\.json|.*_results\.json|_.*", path.name)]
+    """The weights, tokenizer and configs at the top of a folder."""
+    return [path for pattern in _WEIGHT_FILES + _OTHER_FILES for path in sorted(folder.glob(pattern))]
 
 
 def is_adapter(folder: Path) -> bool:

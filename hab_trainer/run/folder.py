@@ -1,17 +1,13 @@
 """The output folder of a run: whose it is, and which of its files the run wrote."""
 
-import logging
 import shutil
 from collections.abc import Mapping
-from itertools import count
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from hab_trainer.errors import InputError
-from hab_trainer.storage import file_digest, read_json, replacing, write_json
-
-logger = logging.getLogger(__name__)
+from hab_trainer.storage import file_digest, keep_aside, read_json, replacing, write_json
 
 MANIFEST = "hab_run.json"
 _LOCK = ".hab.lock"
@@ -61,11 +57,7 @@ class RunFolder:
             if present == digests.get(name):
                 continue
             if present and present != earlier.get(name):
-                aside = next(
-                    path for n in count(1) if not (path := target.with_name(f"{target.name}.yours-{n}")).exists()
-                )
-                logger.warning("%s is not as this run wrote it. It is kept as %s.", target, aside.name)
-                target.rename(aside)
+                keep_aside(target)
             if name in files:
                 with replacing(target) as scratch:
                     shutil.copyfile(files[name], scratch)

@@ -4,18 +4,19 @@ import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from datasets import Dataset
-from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
 from hab_trainer.data.datasets import prepare_budget_dataset, prepare_router_dataset
 from hab_trainer.data.portfolio import build_portfolio
 from hab_trainer.evaluation.runner import METHODS, evaluate
-from hab_trainer.method.generation import LocalSampler
+from hab_trainer.method.generation import load_sampler
 from hab_trainer.method.identity import loaded_identity, model_identity
-from hab_trainer.method.loading import load_model, load_tokenizer, must_use_cpu, processes
+from hab_trainer.method.loading import must_use_cpu, processes
+from hab_trainer.run.checks import check_ahead
 from hab_trainer.run.config import Settings
 from hab_trainer.run.folder import RunFolder
 from hab_trainer.run.result import Trained, open_repository, publish_result, upload
@@ -24,8 +25,6 @@ from hab_trainer.run.stage import stage_key, train_stage
 from hab_trainer.storage import write_jsonl
 from hab_trainer.trainer.base import HABTrainer
 from hab_trainer.trainer.budget import BudgetTrainer
-from hab_trainer.trainer.configs import BudgetConfig, RouterConfig
-from hab_trainer.trainer.refusals import refuse_unsupported
 from hab_trainer.trainer.router import RouterTrainer
 
 logger = logging.getLogger(__name__)
@@ -44,9 +43,6 @@ class Job:
         self.split = split_problems(self.config)
         if self.config.depth_labels == "solutions":
             prepare_router_dataset(self.split.train, self.config.depth_scheme)
-        RouterConfig(**settings.router_fields())
-        refuse_unsupported(BudgetConfig(**settings.budget_fields()), None, None, [])
-        unset_hf_deepspeed_config()
         local = Path(self.config.model).expanduser()
         # An adapter names its base model, and must find it from any working directory.
         self.model = str(local.resolve()) if local.is_dir() else self.config.model
@@ -55,9 +51,7 @@ class Job:
         names = {"model": self.config.model, "dataset": self.config.dataset}
         self.folder = RunFolder(Path(self.config.output_dir).expanduser(), identities, names)
         self.model_key = loaded_identity(identities["model"], self.model_kwargs)
-        load_tokenizer(self.model, self.model_kwargs)
-        if self.config.teacher:
-            load_tokenizer(self.config.teacher)
+        check_ahead(settings, self.model)
 
     def prepare(self) -> dict[str, Any]:
         """Write the datasets of both stages, and say what they hold."""
@@ -120,11 +114,7 @@ class Job:
         return depths, traces
 
     def _sample(self, model: str, key: str, kwargs: dict[str, Any]) -> Dataset:
-        def load() -> LocalSampler:
-            return LocalSampler(
-                load_model(model, kwargs), load_tokenizer(model, kwargs), self.config.generation_batch_size
-            )
-
+        load = partial(load_sampler, model, kwargs, self.config.generation_batch_size)
         cache_dir = self.folder.work / "completions" / key
         return build_portfolio(load, self.split.train, self.config.asked_scheme, self.config, cache_dir)
 

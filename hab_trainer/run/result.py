@@ -1,5 +1,6 @@
 """Put a finished run's model, report and card at the top of its folder, and on the Hub."""
 
+import logging
 from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -15,6 +16,8 @@ from hab_trainer.run.stage import LOG_FILE
 from hab_trainer.storage import read_json, write_json
 from hab_trainer.text.depth import DEPTHS
 from hab_trainer.trainer.card import write_card
+
+logger = logging.getLogger(__name__)
 
 REPORT_FILE = "report.json"
 _ROUTER_METRICS = ("accuracy", "majority_accuracy", "macro_f1", *(f"predicted_{depth}" for depth in DEPTHS))
@@ -62,6 +65,8 @@ def open_repository(settings: Settings) -> str | None:
     hub = settings.training
     if not hub.get("push_to_hub"):
         return None
+    if Path(settings.run.model).expanduser().is_dir():
+        logger.warning("The uploaded configs will name the base model by its path, so they will load only where it is.")
     name = hub.get("hub_model_id") or Path(settings.run.output_dir).resolve().name
     try:
         api = HfApi(token=hub.get("hub_token"))

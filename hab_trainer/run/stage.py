@@ -14,7 +14,7 @@ from hab_trainer.method.loading import processes
 from hab_trainer.storage import fingerprint, write_json
 from hab_trainer.trainer.base import HABTrainer
 
-# Written last, so it marks a finished stage. The underscore keeps it out of copies of the model.
+# Written last, so it marks a finished stage.
 LOG_FILE = "_log.json"
 _SAME_WEIGHTS = ("log", "save_", "report_to", "run_name", "project", "trackio_", "disable_tqdm")
 

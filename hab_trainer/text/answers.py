@@ -7,12 +7,15 @@ NUMBER = re.compile(r"\d+(?:(?:,|\{,\}|,\\!)\d{3}(?!\d))*(?:\.\d+)?|(?<![\w.])\.
 _VALUE = re.compile(
     rf"(?:(?<![\w)])[-−]\\?\$?)?(?:\\[dt]?frac\{{\d+\}}\{{\d+\}}|\d+ \d+/\d+|(?:{NUMBER.pattern})(?:/\d+(?![\d.]\d))?)"
 )
-_RESULT = re.compile(rf"[=≈][ \t*]*(?:\\(?:text|math)bf\{{)?(?:\\?[$€£])?({_VALUE.pattern})")
+_RESULT = re.compile(rf"[=≈][ \t*]*(?:\\(?:text|math)bf\{{)?(?:\\?[$€£])?((?>{_VALUE.pattern}))")
+_FINAL_RESULT = re.compile(rf"{_RESULT.pattern}(?! *(?:[+×÷]|[-*/x] *[$(]?\d))")
 _BOX = re.compile(r"\\(?:boxed|fbox|framebox)\s*\{")
 _BRACE = re.compile(r"\\.|[{}]")
-# "#### Step 2" is a Markdown heading, and "A: ..." gives the answer only on the last line.
+# Before other text "####" is a Markdown heading, unless a lone value follows. "A:" answers only on the last line.
 _MARKER = re.compile(
-    r"####(?! *(?:Step|\d+\. ))|\banswer\**(?: is\b:?|:)|^A:(?=.*\s*\Z)|答案[是为：:]", re.IGNORECASE | re.MULTILINE
+    r"(?:####|^A:)(?=.*\s*\Z)|####(?= *[-$]*[\d.,/]*\d *$)"
+    r"|(?<!this )(?<!my )\banswer\** is\b:?|(?<!find the )(?<!get the )\banswer\**:|答案[是为：:]",
+    re.IGNORECASE | re.MULTILINE,
 )
 _STATEMENT_END = re.compile(r"(?<!\bMr)(?<!\bMrs)(?<!\bMs)(?<!\bDr)[.!?](?=\s|$)|[。\n]")
 
@@ -66,15 +69,16 @@ def stated_value(answer: Answer, solution: str) -> str | None:
 
     In "He picks 360 sacks from the 8 trees" that is whichever of the two the solution worked out last.
     """
-    if results := results_of(answer.statement):
+    if results := _FINAL_RESULT.findall(answer.statement):
         return results[-1]
-    values = {canonical(value): value for value in _VALUE.findall(answer.statement)}
-    if not values:
+    numbers = _VALUE.findall(answer.statement)
+    if not numbers:
         return None
-    if answer.marked:
-        return next(iter(values.values()))
-    worked_out = [key for key in map(canonical, results_of(solution)) if key in values]
-    return values[worked_out[-1]] if worked_out else _VALUE.findall(answer.statement)[-1]
+    if answer.marked and _VALUE.match(answer.statement.lstrip("\\$€£")):
+        return numbers[0]
+    values = {canonical(number): number for number in numbers}
+    worked_out = [key for key in map(canonical, _FINAL_RESULT.findall(solution)) if key in values]
+    return values[worked_out[-1]] if worked_out else numbers[-1]
 
 
 def results_of(text: str) -> list[str]:

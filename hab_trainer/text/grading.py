@@ -11,7 +11,8 @@ _SYMBOLIC_SECONDS = 5
 _WRAPPER = re.compile(r"\\(?:text|textbf|mathrm|mathbf)\{([^{}]*)\}")
 _PLAIN_NUMBER = re.compile(r"-?(?:\d{1,100}(?:/\d{1,100})?|\d{0,100}\.\d{1,100})")
 _GROUPED_NUMBER = re.compile(r"\d{1,3}(?:(?:,|\{,\}|,\\!)\d{3})+(?:\.\d+)?")
-_CHOICE = re.compile(r"(?:(?i:option|choice) )?\(?([A-J])(?:[).:,]|$| (?=[(\-–]|because|since))")
+_CHOICE = re.compile(r"(?:(?i:option|choice) )?\(?([A-J])(?:[).:,]|$| (?=[(\-–]|because|since|as |is ))")
+_NAMED_CHOICE = re.compile(r"(?i:option|choice)(?: is)?[ *:]*\(?([A-J])\b|\(([A-J])\)")
 
 
 def gold_answer(answer: str | float) -> str:
@@ -31,8 +32,7 @@ def is_correct(completion: str, answer: str | float) -> bool:
     if _plain(statement).casefold() == _plain(gold).casefold():
         return True
     if letter := re.fullmatch(r"\(?([A-J])\)?", _plain(gold)):
-        choice = _CHOICE.match(_plain(statement))
-        return choice is not None and choice[1] == letter[1]
+        return _choice(_plain(statement)) == letter[1]
     predicted = extract_answer(completion)
     if predicted is None:
         return False
@@ -41,6 +41,18 @@ def is_correct(completion: str, answer: str | float) -> bool:
         return _symbolically_equal(gold, predicted)
     # Datasets store 2/3 as 0.6666666667, but whole numbers are exact.
     return gold_number == number or (gold_number.denominator > 1 and math.isclose(gold_number, number, rel_tol=1e-6))
+
+
+def _choice(statement: str) -> str | None:
+    """The letter that the statement opens with, else the only option that its last line names."""
+    named = {"".join(groups) for groups in _NAMED_CHOICE.findall(statement.rpartition("\n")[2])}
+    # A reply that goes through the options line by line opens with a letter too.
+    if "\n" not in statement and (opening := _CHOICE.match(statement)):
+        return opening[1]
+    if len(named) == 1:
+        return named.pop()
+    openings = {opening[1] for line in statement.splitlines() if (opening := _CHOICE.match(line))}
+    return openings.pop() if len(openings) == 1 else None
 
 
 def _plain(text: str) -> str:

@@ -78,11 +78,6 @@ def sentences(words: Iterable[Word]) -> Iterator[list[Word]]:
     return (list(group) for _, group in groupby(words, key=lambda word: word.sentence))
 
 
-def split_steps(text: str) -> list[str]:
-    steps = (list(group) for _, group in groupby(split_words(text), key=lambda word: word.step))
-    return [text[step[0].start : step[-1].end] for step in steps]
-
-
 def count_steps(text: str, max_words_per_step: int = MAX_WORDS_PER_STEP) -> int:
     """How many steps a trace takes. Steps that average more words than the limit count as if they kept to it."""
     words = split_words(text)

@@ -26,7 +26,7 @@ from trl.chat_template_utils import get_training_chat_template
 
 from hab_trainer.method.forward import Prediction, Predictor
 from hab_trainer.method.saved import SavedConfig
-from hab_trainer.trainer.card import write_card
+from hab_trainer.trainer.card import evaluation_rows, protect_readme, write_card
 from hab_trainer.trainer.configs import HABConfig
 from hab_trainer.trainer.refusals import refuse_unsupported
 from hab_trainer.trainer.rows import Rows, collate, drop_unusable, first_row
@@ -95,6 +95,7 @@ class HABTrainer(SFTTrainer):
         self.predictor = Predictor(args.padding_free, args.pad_to_multiple_of, self.aux_loss_enabled)
         self._totals: dict[bool, Totals] = {True: defaultdict(float), False: defaultdict(float)}
         self._checkpointing = False
+        self._restored_step: int | None = None
         self.after_loading()
 
     # What each trainer fills in.
@@ -141,10 +142,10 @@ class HABTrainer(SFTTrainer):
 
     def mean_loss(self, losses: Tensor, prediction: Prediction, rows_in_step: Tensor | None) -> Tensor:
         """This batch's part of the mean over all rows of the optimiser step, on all processes."""
-        self.tally(rows=torch.ones_like(losses), tokens=torch.tensor(list(map(len, prediction.hidden))))
         if self.aux_loss_enabled:
             self.tally(aux_loss=prediction.output.aux_loss.expand(len(losses)))
             losses = losses + self.router_aux_loss_coef * prediction.output.aux_loss
+        self.tally(loss=losses, rows=torch.ones_like(losses), tokens=torch.tensor(list(map(len, prediction.hidden))))
         return losses.mean() if rows_in_step is None else losses.sum() / rows_in_step
 
     def tally(self, **per_row: Tensor) -> dict[str, float]:
@@ -179,6 +180,9 @@ class HABTrainer(SFTTrainer):
     ) -> EvalLoopOutput:
         self._totals[False].clear()
         output = super().evaluation_loop(dataloader, description, prediction_loss_only, ignore_keys, metric_key_prefix)
+        if rows := self._totals[False].get("rows"):
+            # Trainer's own mean lets in the repeated rows that fill up the last batch of several processes.
+            output.metrics[f"{metric_key_prefix}_loss"] = self._totals[False]["loss"] / rows
         for name, value in self._take_metrics(training=False).items():
             output.metrics.setdefault(f"{metric_key_prefix}_{name}", value)
         return output
@@ -200,6 +204,7 @@ class HABTrainer(SFTTrainer):
         self, model_name: str | None = None, dataset_name: str | None = None, tags: str | list[str] | None = None
     ) -> None:
         if self.is_world_process_zero():
+            protect_readme(Path(self.args.output_dir))
             tags = [tags] if isinstance(tags, str) else tags or []
             self._write_card(Path(self.args.output_dir), title=model_name, dataset_name=dataset_name, tags=tags)
 
@@ -249,12 +254,14 @@ class HABTrainer(SFTTrainer):
         prepared = super()._prepare_for_training(max_steps, train_dataloader, resume_from_checkpoint)
         if resume_from_checkpoint:
             self.load_parts(Path(resume_from_checkpoint))
+        self._restored_step = None
         self.before_training()
         return prepared
 
     def _load_best_model(self) -> None:
         super()._load_best_model()
         self.load_parts(Path(self.state.best_model_checkpoint))
+        self._restored_step = self.state.best_global_step
 
     def _save_checkpoint(self, model: nn.Module, trial: Any) -> None:
         self._checkpointing = True
@@ -264,6 +271,8 @@ class HABTrainer(SFTTrainer):
             self._checkpointing = False
 
     def _save(self, output_dir: str | None = None, state_dict: StateDict | None = None) -> None:
+        if self.args.should_save:
+            protect_readme(Path(output_dir or self.args.output_dir))
         # Saving removes from its argument the weights that are not the model's own.
         super()._save(output_dir, copy.copy(state_dict))
         if self.args.should_save:
@@ -278,12 +287,7 @@ class HABTrainer(SFTTrainer):
         self._write_card(folder)
 
     def _write_card(self, folder: Path, **details: Any) -> None:
-        evaluated = next((entry for entry in reversed(self.state.log_history) if "eval_loss" in entry), {})
-        results = [
-            {"metric": name.removeprefix("eval_"), "held-out value": value}
-            for name, value in evaluated.items()
-            if name.startswith("eval_") and not name.endswith(("time", "per_second"))
-        ]
+        results = evaluation_rows(self.state.log_history, self._restored_step or self.state.global_step)
         config = self.saved_config(is_checkpoint=False)
         write_card(folder, config, isinstance(self.model, PeftModel), self.hub_model_id, results, **details)
 

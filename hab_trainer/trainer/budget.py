@@ -21,7 +21,7 @@ from hab_trainer.method.controller import RetentionController
 from hab_trainer.method.forward import Prediction, full_logits
 from hab_trainer.method.probe import Probe, probe_slope
 from hab_trainer.method.pruning import protected_tokens
-from hab_trainer.method.saved import BUDGETER_FILE, SavedConfig
+from hab_trainer.method.saved import BUDGETER_FILE, CONTROLLER_FILE, SavedConfig
 from hab_trainer.method.scoring import Scores, score_traces
 from hab_trainer.method.splicing import Splicer
 from hab_trainer.method.trace import TRACE_COLUMNS, Trace
@@ -38,7 +38,6 @@ logger = logging.getLogger(__name__)
 
 # One example's slope is noisy. Below the floor both losses would push retention down; above the cap neither would.
 SLOPE_BOUNDS = (0.1, 2.0)
-_CONTROLLER_FILE = "controller.json"
 # Each logged metric is the ratio of two tallies.
 _METRICS = {
     **{name: (name, "rows") for name in ("quality_loss", "efficiency_loss", "pareto_loss", "ranking_loss")},
@@ -199,7 +198,7 @@ class BudgetTrainer(HABTrainer):
             {name: (state_dict or {}).get(f"budgeter.{name}", own) for name, own in weights.items()},
             folder / BUDGETER_FILE,
         )
-        write_json(folder / _CONTROLLER_FILE, asdict(self.controller))
+        write_json(folder / CONTROLLER_FILE, asdict(self.controller))
         if is_checkpoint and not self.args.save_only_model:
             self.scores.save(folder)
         # Resuming would load a router in a checkpoint as one more adapter to train.
@@ -212,7 +211,7 @@ class BudgetTrainer(HABTrainer):
         # DeepSpeed restores all weights from its own files.
         if not self.is_deepspeed_enabled:
             self.budgeter.load_state_dict(load_file(folder / BUDGETER_FILE))
-        saved = RetentionController(**read_json(folder / _CONTROLLER_FILE))
+        saved = RetentionController(**read_json(folder / CONTROLLER_FILE))
         self.controller = replace(saved, target=self.args.target_retention)
         if self.args.fisher_refresh == "once":
             self.scores.load(folder)

@@ -8,10 +8,12 @@ from typing import Any
 from huggingface_hub import ModelCard, ModelCardData
 
 from hab_trainer.method.saved import SavedConfig
+from hab_trainer.storage import keep_aside, replacing
 from hab_trainer.text.depth import DEPTHS, DepthScheme
 from hab_trainer.text.prompts import ROUTING
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(?:/\w[\w.-]*)?")
+_BLANK_CARD = b"# Model Card for Model ID"
 _METHOD = (
     "It was trained with `hab-trainer`, which builds on the Hierarchical Adaptive Budgeter of Gao et al., "
     '"Thinking Economically: A Hierarchical Framework for Adaptive-Complexity Reasoning in LLMs".'
@@ -49,7 +51,25 @@ def write_card(
         "## Results",
         _table(results) if results else "Nothing has been measured on held-out data.",
     ]
-    ModelCard(f"---\n{metadata.to_yaml()}\n---\n\n" + "\n\n".join(sections) + "\n").save(folder / "README.md")
+    with replacing(folder / "README.md") as scratch:
+        ModelCard(f"---\n{metadata.to_yaml()}\n---\n\n" + "\n\n".join(sections) + "\n").save(scratch)
+
+
+def evaluation_rows(log_history: Sequence[Mapping[str, Any]], step: int) -> list[dict[str, Any]]:
+    """What was measured on the weights of this step."""
+    metrics = {name: value for entry in log_history if entry["step"] == step for name, value in entry.items()}
+    return [
+        {"metric": name.removeprefix("eval_"), "held-out value": value}
+        for name, value in metrics.items()
+        if name.startswith("eval_") and not name.endswith(("time", "per_second", "num_tokens"))
+    ]
+
+
+def protect_readme(folder: Path) -> None:
+    """Set aside a README that is neither our card nor PEFT's blank one."""
+    readme = folder / "README.md"
+    if readme.exists() and not any(mark in readme.read_bytes() for mark in (_METHOD.encode(), _BLANK_CARD)):
+        keep_aside(readme)
 
 
 def _usage(config: SavedConfig, name: str) -> str:

@@ -31,6 +31,11 @@ class HABConfig(SFTConfig):
             self.bf16: bool | None = not self.fp16 and device is not None and has_fast_bf16(device)
         self.validate()
         super().__post_init__()
+        if self.deepspeed and self.use_cpu:
+            import deepspeed
+
+            # On a CPU nothing else tells DeepSpeed of the other ranks before ZeRO-3 loads the model.
+            deepspeed.init_distributed("gloo")
 
     def validate(self) -> None:
         for choice in fields(self):
@@ -53,7 +58,8 @@ class HABConfig(SFTConfig):
 
     def __getstate__(self) -> dict[str, Any]:
         """Trainer saves its arguments in every checkpoint, and uploads them."""
-        return {**vars(self), "hub_token": None}
+        loading = {name: value for name, value in (self.model_init_kwargs or {}).items() if name != "token"}
+        return {**vars(self), "hub_token": None, "model_init_kwargs": loading or None}
 
 
 @dataclass

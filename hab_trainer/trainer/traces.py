@@ -5,14 +5,13 @@ from typing import Any
 
 from datasets import Dataset
 from transformers import PreTrainedTokenizerBase
-from trl import is_conversational
 
 from hab_trainer.data.outlining import Outliner
 from hab_trainer.errors import InputError
 from hab_trainer.method.trace import TRACE_COLUMNS
 from hab_trainer.storage import fingerprint
 from hab_trainer.text.depth import DEPTHS, DepthScheme
-from hab_trainer.text.prompts import build_prompt, with_instruction
+from hab_trainer.text.prompts import Messages, with_instruction
 from hab_trainer.text.steps import count_steps
 from hab_trainer.trainer.configs import BudgetConfig
 from hab_trainer.trainer.rows import Rows, first_row
@@ -48,7 +47,8 @@ def prepare_traces(
             if column in row and row[column] in (None, []):
                 raise InputError(f'{where}: "{column}" is empty. Fill it in or remove the row.')
         if scheme is None:
-            return {}
+            is_mixed = isinstance(row.get("prompt"), list) != isinstance(row.get("completion"), list)
+            return as_served(row, None) if is_mixed and "completion" in row else {}
         if isinstance(row.get("prompt"), str) and any(token in row["prompt"] for token in tokenizer.all_special_tokens):
             raise InputError(
                 f'{where}: "prompt" holds the chat template\'s marks. With a router, give the plain question.'
@@ -67,11 +67,8 @@ def as_served(row: dict[str, Any], scheme: DepthScheme | None) -> dict[str, Any]
     """The row as a chat whose last question ends, if `scheme` is given, in the instruction that describes the reply."""
     if "completion" not in row:
         chat = {"messages": row["messages"]}
-    elif is_conversational(row):
-        chat = {"prompt": row["prompt"], "completion": row["completion"]}
     else:
-        reply = {"role": "assistant", "content": row["completion"].strip()}
-        chat = {"prompt": build_prompt(row["prompt"].strip()), "completion": [reply]}
+        chat = {"prompt": _as_turns(row["prompt"], "user"), "completion": _as_turns(row["completion"], "assistant")}
     turns = [turn for column in chat.values() for turn in column]
     asked = max((index for index, turn in enumerate(turns) if turn["role"] == "user"), default=None)
     if scheme and asked is not None:
@@ -81,3 +78,7 @@ def as_served(row: dict[str, Any], scheme: DepthScheme | None) -> dict[str, Any]
             instruction = scheme.instruction(scheme.depth(count_steps(solution)))
             turns[asked]["content"] = with_instruction(question, instruction)
     return chat
+
+
+def _as_turns(value: Messages | str, role: str) -> Messages:
+    return value if isinstance(value, list) else [{"role": role, "content": str(value).strip()}]

@@ -70,3 +70,17 @@ def test_a_sample_that_was_cut_off_is_not_correct(toy_model):
     (cut,) = sample_portfolio(toy_model, [problem], max_new_tokens=whole["num_tokens"] - 1, **settings)
     assert (whole["completion"], whole["correct"]) == (problem["solution"], True)
     assert (cut["completion"], cut["correct"]) == (problem["solution"], False)
+
+
+def test_a_question_comes_with_its_passage_and_options():
+    row = {"Body": "Al has 3.", "Question": "How many?", "Choices": ["(A) 3", "(B) 4"], "Answer": "A"}
+    assert load_problems([row]) == [Problem("Al has 3.\nHow many?\n(A) 3\n(B) 4", "A")]
+    with pytest.raises(InputError, match=r"row 1.*not its position"):
+        load_problems([row | {"Answer": 1}])
+
+
+def test_a_portfolio_saved_as_csv_keeps_its_grades(tmp_path):
+    (tmp_path / "rows.csv").write_text(
+        "question,completion,correct,num_steps,num_tokens\na,no,False,1,9\na,yes,True,2,10"
+    )
+    assert prepare_budget_dataset(tmp_path / "rows.csv")[0]["completion"][0]["content"] == "yes"

@@ -1,10 +1,12 @@
+from itertools import groupby
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from hab_trainer import DepthScheme, InputError
 from hab_trainer.text.cleaning import clean_trace
-from hab_trainer.text.steps import count_steps, split_steps, split_words
+from hab_trainer.text.steps import count_steps, split_words
 
 MARKS = [
     "\n",
@@ -26,6 +28,11 @@ MARKS = [
     "</think>",
 ]
 messy = st.lists(st.one_of(st.sampled_from(MARKS), st.text(max_size=6))).map("".join)
+
+
+def split_steps(text):
+    steps = (list(words) for _, words in groupby(split_words(text), key=lambda word: word.step))
+    return [text[step[0].start : step[-1].end] for step in steps]
 
 
 @given(messy)
@@ -77,3 +84,8 @@ def test_depth_schemes():
     assert DepthScheme.balanced([1, 2, 2, 3, 5, 5, 6, 7, 9]) == DepthScheme(2, 5)
     with pytest.raises(InputError, match="Unknown depth scheme"):
         DepthScheme.parse("deep")
+
+
+@pytest.mark.parametrize("text", ["x**-1 and y**-2", "Call f(**kw).", "The total is:\n25. Done"])
+def test_cleaning_changes_no_content(text):
+    assert clean_trace(text) == text

@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 from datasets import Dataset
 from peft import PromptTuningConfig
@@ -63,3 +65,14 @@ def test_the_router_must_be_one_and_is_never_overwritten(budget_trainer, toy_mod
         budget_trainer(router=toy_model)
     with pytest.raises(InputError, match="which holds the router"):
         budget_trainer(router=router_folder, output_dir=router_folder)
+
+
+def test_saving_keeps_the_users_readme_and_copies_only_the_router(budget_trainer, router_folder, tmp_path):
+    shutil.copytree(router_folder, tmp_path / "router")
+    (tmp_path / "router/train.json").write_text("[]")
+    trainer = budget_trainer(router=tmp_path / "router")
+    (tmp_path / "hab/README.md").write_text("my notes")
+    trainer.save_model()
+    trainer.save_model()
+    assert [path.read_text() for path in tmp_path.glob("hab/README.md.*")] == ["my notes"]
+    assert not (tmp_path / "hab/router/train.json").exists()

@@ -141,3 +141,8 @@ def test_stage_two_can_start_from_the_router(budget_trainer, router_folder, toy_
     torch.testing.assert_close(trainer.model(torch.arange(9)[None]).logits, router(torch.arange(9)[None]).logits)
     with pytest.raises(InputError, match="same model and `peft_config`"):
         budget_trainer({"peft_config": toy.lora(r=2)}, router=router_folder, start_from_router=True)
+
+
+def test_a_chat_prompt_may_have_a_plain_completion(budget_trainer):
+    logged = Dataset.from_list([{**row, "completion": row["completion"][0]["content"]} for row in toy.traces()])
+    assert budget_trainer({"train_dataset": logged}).train_dataset.to_list() == budget_trainer().train_dataset.to_list()
