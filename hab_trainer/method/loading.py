@@ -13,6 +13,9 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel, P
 from hab_trainer.errors import InputError
 from hab_trainer.method.saved import is_adapter
 
+# Read once, as the first trainer that uses DeepSpeed sets this too.
+_LAUNCHED_FOR_DEEPSPEED = parse_flag_from_env("ACCELERATE_USE_DEEPSPEED")
+
 
 def has_fast_bf16(device: torch.device) -> bool:
     """Whether the device multiplies bf16 natively. Emulated bf16 is several times slower than fp32."""
@@ -29,7 +32,7 @@ def best_dtype(device: torch.device) -> torch.dtype:
 
 def must_use_cpu() -> bool:
     """Whether accelerate has to be told to use the CPU. Launched for DeepSpeed, it would then run without it."""
-    return not torch.accelerator.is_available() and not parse_flag_from_env("ACCELERATE_USE_DEEPSPEED")
+    return not torch.accelerator.is_available() and not _LAUNCHED_FOR_DEEPSPEED
 
 
 def processes() -> PartialState:
