@@ -107,7 +107,7 @@ class HABPipeline:
         ]
 
     @overload
-    def __call__(self, questions: str, **options: Any) -> Solution: ...  # type: ignore[overload-overlap]
+    def __call__(self, questions: str, **options: Any) -> Solution: ...
     @overload
     def __call__(self, questions: Iterable[str], **options: Any) -> list[Solution]: ...
     def __call__(self, questions: str | Iterable[str], **options: Any) -> Solution | list[Solution]:

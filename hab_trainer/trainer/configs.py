@@ -51,7 +51,7 @@ class HABConfig(SFTConfig):
     def adopt(cls, args: TrainingArguments) -> Self:
         """A copy of `args` as this class, with the defaults for whatever it lacks."""
         # Running __post_init__ again would reset the process group and DeepSpeed's global config.
-        adopted = object.__new__(type(args) if isinstance(args, cls) else cls)
+        adopted: Any = object.__new__(type(args) if isinstance(args, cls) else cls)
         defaults = {own.name: own.default for own in fields(cls) if own.default is not MISSING}
         vars(adopted).update(defaults | {"pad_to_multiple_of": None} | vars(args))
         return adopted
