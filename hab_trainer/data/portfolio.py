@@ -59,6 +59,13 @@ def sample_portfolio(
     return build_portfolio(partial(load_sampler, model, {}, config.generation_batch_size), problems, scheme, config)
 
 
+def portfolio_requests(question: str, scheme: DepthScheme, config: SamplingConfig) -> list[Request]:
+    plan: dict[str | None, int] = {None: config.bare_samples}
+    for depth in DEPTHS:
+        plan[limit_words(scheme.instruction(depth), config.max_words_per_step)] = config.samples_per_depth
+    return [Request(build_prompt(question, instruction), count) for instruction, count in plan.items() if count]
+
+
 def build_portfolio(
     load: Callable[[], Sampler],
     problems: Sequence[Problem],
@@ -66,14 +73,8 @@ def build_portfolio(
     config: SamplingConfig,
     cache_dir: str | os.PathLike[str] | None = None,
 ) -> Dataset:
-    plan: dict[str | None, int] = {None: config.bare_samples}
-    for depth in DEPTHS:
-        plan[limit_words(scheme.instruction(depth), config.max_words_per_step)] = config.samples_per_depth
     asked = [
-        (problem, Request(build_prompt(problem.question, instruction), count))
-        for problem in problems
-        for instruction, count in plan.items()
-        if count
+        (problem, request) for problem in problems for request in portfolio_requests(problem.question, scheme, config)
     ]
     sampled = complete(load, [request for _, request in asked], config.decoding, "Sampling", cache_dir)
     rows = []

@@ -1,24 +1,24 @@
 """Complete prompts with a local model, spending nothing on rows that have finished."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from random import Random
 from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
-from transformers import DynamicCache, PreTrainedModel, PreTrainedTokenizerBase
-from transformers.cache_utils import DynamicLayer
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from trl.chat_template_utils import get_chat_template_end_of_turn_token_id
-from trl.trainer.utils import pad
 
 from hab_trainer.errors import InputError
+from hab_trainer.method.cohort import Cohort
 from hab_trainer.method.loading import load_model, load_tokenizer
 from hab_trainer.storage import fingerprint
 from hab_trainer.text.prompts import Messages
 
-# Dropping rows copies the cache, so it waits until this share of the batch has finished.
-_DROP_SHARE = 1 / 8
-_CACHE_GROWTH = 64
+# A step of a few rows costs nearly as much as a full one. So this share of a batch waits for those of other batches.
+_STRAGGLERS = 1 / 3
 _TOP_K = 50
 MAX_NEW_TOKENS = 1024
 EVERYTHING = slice(None)
@@ -54,13 +54,21 @@ class Sampler(Protocol):
     def stream(
         self, requests: Sequence[Request], decoding: Decoding, share: slice = EVERYTHING
     ) -> Iterator[dict[int, list[Completion]]]:
-        """Yield each batch as it finishes: the completions of its requests, by index. `share` picks the batches."""
+        """Yield the completions of the requests that have finished, by index. `share` picks part of the work."""
 
 
 def encode_prompts(tokenizer: PreTrainedTokenizerBase, prompts: Sequence[Messages]) -> list[list[int]]:
     if not prompts:
         return []
     return tokenizer.apply_chat_template(list(prompts), add_generation_prompt=True, return_dict=False)
+
+
+@dataclass
+class _Sample:
+    # Its own source of chance, so that it comes out the same in any batch, on any process, and after a restart.
+    random: Random
+    tokens: list[int] = field(default_factory=list)
+    completion: Completion | None = None
 
 
 class LocalSampler:
@@ -88,13 +96,34 @@ class LocalSampler:
                     f"The question that starts {request.prompt[-1]['content'][:40]!r} takes {len(prompt)} tokens, "
                     f"and the model reads at most {context}. Shorten or remove it."
                 )
-        for batch in list(self._batches(requests, prompts))[share]:
-            repeats = [requests[index].num_samples for index in batch]
-            rows = iter(self._decode([prompts[index] for index in batch], repeats, decoding))
-            yield {
-                index: [self._completion(next(rows)) for _ in range(count)]
-                for index, count in zip(batch, repeats, strict=True)
-            }
+        batches = list(self._batches(requests, prompts))[share]
+        seeds = _seeds(prompts, decoding.seed)
+        started: dict[int, list[_Sample]] = {}
+        waiting: list[Cohort] = []
+        stragglers: list[_Sample] = []
+        for batch in batches:
+            for index in batch:
+                started[index] = [_Sample(Random(f"{seeds[index]} {n}")) for n in range(requests[index].num_samples)]
+            with torch.inference_mode():
+                cohort = Cohort(self.model, [prompts[i] for i in batch], [len(started[i]) for i in batch])
+                few = int(self.batch_size * _STRAGGLERS) if cohort.can_join and len(batches) > 1 else 0
+                samples = [sample for index in batch for sample in started[index]]
+                if left := self._decode(cohort, samples, decoding, few):
+                    cohort.join([])
+                    waiting, stragglers = [*waiting, cohort], stragglers + left
+                is_last = batch is batches[-1]
+                if waiting and (is_last or len(stragglers) > self.batch_size - few):
+                    cohort = waiting.pop(0)
+                    cohort.join(waiting)
+                    waiting.clear()
+                    if stragglers := self._decode(cohort, stragglers, decoding, 0 if is_last else few):
+                        cohort.join([])
+                        waiting.append(cohort)
+            del cohort
+            done = {index: [sample.completion for sample in own if sample.completion] for index, own in started.items()}
+            if finished := {index: own for index, own in done.items() if len(own) == len(started[index])}:
+                started = {index: own for index, own in started.items() if index not in finished}
+                yield finished
 
     def _batches(self, requests: Sequence[Request], prompts: list[list[int]]) -> Iterator[list[int]]:
         batch: list[int] = []
@@ -109,49 +138,25 @@ class LocalSampler:
         if batch:
             yield batch
 
-    @torch.inference_mode()
-    def _decode(self, prompts: list[list[int]], repeats: list[int], decoding: Decoding) -> list[list[int]]:
-        device = self.model.device
-        generator = torch.Generator(device).manual_seed(int(fingerprint(decoding.seed, prompts), 16))
-        input_ids = pad([torch.tensor(prompt) for prompt in prompts], padding_side="left").to(device)
-        mask = pad([torch.ones(len(prompt), dtype=torch.bool) for prompt in prompts], padding_side="left").to(device)
-        cache = DynamicCache(config=self.model.config)
-        cache.layers = [_RoomyLayer() if type(layer) is DynamicLayer else layer for layer in cache.layers]
-
-        def next_logits(input_ids: Tensor, mask: Tensor) -> Tensor:
-            positions = (mask.cumsum(1) - 1).clamp(min=0)[:, -input_ids.shape[1] :]
-            inputs = {"input_ids": input_ids, "attention_mask": mask, "position_ids": positions}
-            return self.model(**inputs, cache=cache, use_cache=True, logits_to_keep=1).logits[:, -1]
-
-        # Each prompt runs once, and its samples start from copies of its cache.
-        copies = torch.arange(len(prompts)).repeat_interleave(torch.tensor(repeats)).to(device)
-        logits, mask = next_logits(input_ids, mask)[copies], mask[copies]
-        cache.reorder_cache(copies)
-        outputs: list[list[int]] = [[] for _ in range(len(copies))]
-        running = outputs
-        for length in range(1, decoding.max_new_tokens + 1):
-            tokens = _choose(logits, decoding.temperature, generator)
-            for output, token in zip(running, tokens.tolist(), strict=True):
-                if not self._has_stopped(output):
-                    output.append(token)
-            unfinished = [row for row, output in enumerate(running) if not self._has_stopped(output)]
-            if not unfinished or length == decoding.max_new_tokens:
-                break
-            if len(unfinished) <= len(running) * (1 - _DROP_SHARE):
-                rows = torch.tensor(unfinished, device=device)
-                running, tokens, mask = [running[row] for row in unfinished], tokens[rows], mask[rows]
-                cache.reorder_cache(rows)
-            mask = torch.nn.functional.pad(mask, (0, 1), value=True)
-            logits = next_logits(tokens[:, None], mask)
-        return outputs
-
-    def _has_stopped(self, output: list[int]) -> bool:
-        return bool(output) and output[-1] in self._stop_ids
-
-    def _completion(self, output: list[int]) -> Completion:
-        finished = self._has_stopped(output)
-        # Special tokens stay, because some tokenizers count the think tags among them.
-        return Completion(self.tokenizer.decode(output[:-1] if finished else output), len(output), finished)
+    def _decode(self, cohort: Cohort, samples: list[_Sample], decoding: Decoding, few: int) -> list[_Sample]:
+        """Write until at most `few` of the cohort's samples are unfinished, and return those."""
+        while len(samples) > few:
+            for sample, token in zip(samples, _choose(cohort.logits, decoding.temperature, samples), strict=True):
+                sample.tokens.append(token)
+                if (stopped := token in self._stop_ids) or len(sample.tokens) == decoding.max_new_tokens:
+                    # Special tokens stay, because some tokenizers count the think tags among them.
+                    text = self.tokenizer.decode(sample.tokens[:-1] if stopped else sample.tokens)
+                    sample.completion = Completion(text, len(sample.tokens), stopped)
+            rows = [row for row, sample in enumerate(samples) if not sample.completion]
+            if not rows:
+                return []
+            if len(rows) < len(samples):
+                # The last rows move into the gaps, so that few are copied.
+                rows = [rows.pop() if samples[row].completion else row for row in range(len(rows))]
+                samples = [samples[row] for row in rows]
+                cohort.select(rows)
+            cohort.feed([sample.tokens[-1:] for sample in samples])
+        return samples
 
 
 def load_sampler(name: str, init_kwargs: Mapping[str, Any], batch_size: int) -> LocalSampler:
@@ -159,34 +164,20 @@ def load_sampler(name: str, init_kwargs: Mapping[str, Any], batch_size: int) -> 
     return LocalSampler(load_model(name, init_kwargs), tokenizer, batch_size)
 
 
-def _choose(logits: Tensor, temperature: float, generator: torch.Generator) -> Tensor:
+def _seeds(prompts: Sequence[list[int]], seed: int) -> list[str]:
+    """A prompt that is asked twice gets two seeds."""
+    asked: Counter[str] = Counter()
+    seeds = []
+    for prompt in map(fingerprint, prompts):
+        asked[prompt] += 1
+        seeds.append(f"{seed} {prompt} {asked[prompt]}")
+    return seeds
+
+
+def _choose(logits: Tensor, temperature: float, samples: Sequence[_Sample]) -> list[int]:
     if temperature == 0:
-        return logits.argmax(-1)
+        return logits.argmax(-1).tolist()
     top, tokens = logits.topk(min(_TOP_K, logits.shape[-1]))
-    picks = torch.multinomial((top.float() / temperature).softmax(-1), 1, generator=generator)
-    return tokens.gather(1, picks).squeeze(1)
-
-
-class _RoomyLayer(DynamicLayer):
-    """A cache layer with room to grow. The stock one copies itself for every token, a quarter of a step's time."""
-
-    keys: Tensor
-    values: Tensor
-    _room: list[Tensor] | None = None
-
-    def update(self, key_states: Tensor, value_states: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
-        start = self.get_seq_length()
-        if start == 0:
-            return super().update(key_states, value_states)
-        end = start + key_states.shape[-2]
-        if self._room is None or end > self._room[0].shape[-2]:
-            spare = (0, 0, 0, end - start + _CACHE_GROWTH)
-            self._room = [torch.nn.functional.pad(states, spare) for states in (self.keys, self.values)]
-        self._room[0][..., start:end, :] = key_states
-        self._room[1][..., start:end, :] = value_states
-        self.keys, self.values = (room[..., :end, :] for room in self._room)
-        return self.keys, self.values
-
-    def reorder_cache(self, rows: Tensor) -> None:
-        super().reorder_cache(rows)
-        self._room = None
+    draws = torch.tensor([[sample.random.random()] for sample in samples], device=logits.device)
+    bounds = (top.float() / temperature).softmax(-1).cumsum(-1)[:, :-1]
+    return tokens.gather(1, (bounds <= draws).sum(-1, keepdim=True))[:, 0].tolist()

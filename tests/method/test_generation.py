@@ -13,7 +13,7 @@ REQUESTS = [Request(build_prompt(problem["question"])) for problem in word_probl
 
 @pytest.fixture
 def sampler(toy_model):
-    return LocalSampler(load_model(toy_model, {"dtype": "float32"}), load_tokenizer(toy_model), batch_size=16)
+    return LocalSampler(load_model(toy_model, {"dtype": "float32"}), load_tokenizer(toy_model), batch_size=6)
 
 
 def test_greedy_output_equals_stock_generate_and_finished_rows_are_dropped(sampler):
@@ -21,7 +21,7 @@ def test_greedy_output_equals_stock_generate_and_finished_rows_are_dropped(sampl
     with sampler.model.register_forward_hook(lambda module, args, output: rows.append(len(output.logits))):
         ours = [completion for (completion,) in complete(lambda: sampler, REQUESTS, Decoding(110), "test")]
     assert {completion.finished for completion in ours} == {True, False}
-    assert sum(rows) < 1.1 * sum(completion.num_tokens for completion in ours)
+    assert sum(rows) <= sum(completion.num_tokens for completion in ours) + len(REQUESTS) / 6
     for request, completion in zip(REQUESTS, ours, strict=True):
         prompt = sampler.tokenizer.apply_chat_template(request.prompt, add_generation_prompt=True, return_tensors="pt")
         stock = sampler.model.generate(**prompt, max_new_tokens=110, do_sample=False)[0, prompt["input_ids"].shape[1] :]
@@ -37,6 +37,31 @@ def test_an_interrupted_sampling_goes_on_to_the_same_samples(sampler, tmp_path):
     torch.manual_seed(1)
     assert complete(lambda: sampler, requests, decoding, "test", tmp_path) == straight
     assert complete(pytest.fail, requests, decoding, "test", tmp_path) == straight
+
+
+def test_samples_are_the_same_in_any_batch_and_stragglers_share_their_steps(sampler):
+    requests, decoding = [request._replace(num_samples=2) for request in REQUESTS], Decoding(150, temperature=1)
+    steps = []
+    with sampler.model.register_forward_hook(lambda module, args, output: steps.append(len(output.logits))):
+        batched = complete(lambda: sampler, requests, decoding, "test")
+    assert max(steps) == sampler.batch_size
+    assert steps.count(1) < len(steps) / 10
+    sampler.batch_size = 1
+    assert complete(lambda: sampler, requests, decoding, "test") == batched
+
+
+def test_tokens_are_drawn_as_often_as_the_model_expects(sampler):
+    prompt = sampler.tokenizer.apply_chat_template(REQUESTS[0].prompt, add_generation_prompt=True, return_tensors="pt")
+    top, tokens = sampler.model(**prompt).logits[0, -1].topk(50)
+    (drawn,) = sampler.stream([REQUESTS[0]._replace(num_samples=2000)], Decoding(1, temperature=3))
+    texts = [completion.text for completion in drawn[0]]
+    for token, chance in zip(tokens[:3], (top / 3).softmax(0).tolist(), strict=False):
+        assert texts.count(sampler.tokenizer.decode(token)) / len(texts) == pytest.approx(chance, abs=0.03)
+
+
+def test_a_question_asked_twice_gets_two_samples(sampler):
+    (drawn,) = sampler.stream(REQUESTS[:1] * 2, Decoding(20, temperature=3))
+    assert drawn[0] != drawn[1]
 
 
 def test_a_question_beyond_the_context_is_refused(sampler):
