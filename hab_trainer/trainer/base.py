@@ -91,6 +91,10 @@ class HABTrainer(SFTTrainer):
             peft_config=peft_config,
             formatting_func=formatting_func,
         )
+        for module in self.model.modules():
+            # In evaluation bitsandbytes would repack 4-bit weights for good, for a CPU kernel that passes no gradient.
+            if hasattr(module, "support_avx512bf16_for_cpu"):
+                module.support_avx512bf16_for_cpu = False
         self.data_collator = collate
         self.predictor = Predictor(args.padding_free, args.pad_to_multiple_of, self.aux_loss_enabled)
         self._totals: dict[bool, Totals] = {True: defaultdict(float), False: defaultdict(float)}

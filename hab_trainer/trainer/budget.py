@@ -160,6 +160,10 @@ class BudgetTrainer(HABTrainer):
         if args.start_from_router and not args.router:
             raise InputError("`start_from_router` needs a `router`.")
         self.router = SavedRouter(args) if args.router else None
+        if args.fisher_refresh == "step":
+            # Two passes reach each weight, and the reentrant kind would hand DDP their gradients one at a time.
+            options = {**(args.activation_checkpointing_kwargs or {}), "use_reentrant": False}
+            args.activation_checkpointing_kwargs = args.gradient_checkpointing_kwargs = options
 
     def prepare(self, dataset: Rows, name: str, args: BudgetConfig, tokenize: Callable[[Rows], Rows]) -> Rows:
         scheme = self.router.scheme if self.router else None

@@ -104,6 +104,14 @@ def test_qlora(either_trainer, bits):
     assert pipeline("How many?", max_new_tokens=3).num_tokens > 0
 
 
+def test_evaluating_first_leaves_qlora_training_as_it_was(either_trainer):
+    parts = {"quantization_config": BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4")}
+    straight = trained(either_trainer(parts))
+    trainer = either_trainer(parts)
+    trainer.evaluate(trainer.train_dataset)
+    assert_same(trained(trainer), straight, atol=1e-6)
+
+
 def test_a_whole_model_saves_as_a_plain_one(either_trainer, toy_model):
     trainer = either_trainer({"peft_config": None}, learning_rate=1e-3)
     weights = trained(trainer)
