@@ -20,7 +20,7 @@ def complete(
     description: str,
     cache_dir: str | os.PathLike[str] | None = None,
 ) -> list[list[Completion]]:
-    """The completions of each request. Every process must make the same call.
+    """The completions of each request. Equal requests share theirs. Every process must make the same call.
 
     Each batch is saved in `cache_dir`, which must belong to one model. The sampler loads only if some are missing.
     """

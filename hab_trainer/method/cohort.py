@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import takewhile
+from math import inf
 from typing import Any
 
 import torch
@@ -9,6 +10,8 @@ from torch import Tensor
 from transformers import DynamicCache, PreTrainedModel
 from transformers.cache_utils import DynamicLayer
 from trl.trainer.utils import pad
+
+from hab_trainer.errors import InputError
 
 _CACHE_GROWTH = 64
 
@@ -24,7 +27,9 @@ class Cohort:
         self.can_join = all(isinstance(layer, _RoomyLayer) for layer in self._cache.layers)
         self._mask = torch.ones(1, 0, dtype=torch.bool, device=model.device)
         # What all prompts start with, such as the system prompt, runs once. So does each prompt for all its samples.
-        opening = _shared_opening(prompts) if self.can_join and len(prompts) > 1 else []
+        # That leaves padding inside the rows, which needs positions that are given by number and never change.
+        by_number = _rope(model) and len(cache_limits(model)) == 1
+        opening = _shared_opening(prompts) if self.can_join and by_number and len(prompts) > 1 else []
         if opening:
             self.feed([opening])
             self.select([0] * len(prompts))
@@ -37,14 +42,17 @@ class Cohort:
         """Add these tokens to each row."""
         padded = pad([torch.tensor(row) for row in tokens], -1, padding_side="left").to(self._mask.device)
         self._mask = torch.cat([self._mask, padded >= 0], dim=1)
-        self.logits: Tensor = self._model(
+        output = self._model(
             input_ids=padded.clamp(min=0),
             attention_mask=self._mask,
             position_ids=(self._mask.cumsum(1) - 1).clamp(min=0)[:, -padded.shape[1] :],
             cache=self._cache,
             use_cache=True,
             logits_to_keep=1,
-        ).logits[:, -1]
+        )
+        if getattr(output, "cache", None) is None:
+            raise InputError(f"Cannot generate with {self._model.config.model_type}: it ignores transformers' cache.")
+        self.logits: Tensor = output.logits[:, -1]
 
     def select(self, rows: Sequence[int]) -> None:
         """Go on with these rows. Those that stay in their place cost nothing."""
@@ -64,6 +72,16 @@ class Cohort:
         self.logits = torch.cat([cohort.logits for cohort in cohorts])
         for layers in zip(*(cohort._cache.layers for cohort in cohorts), strict=True):
             layers[0].gather(layers, sources)
+
+
+def cache_limits(model: PreTrainedModel) -> list[float]:
+    """The lengths past which a row must be read anew. LongRoPE models then change the frequencies of all positions."""
+    rope = _rope(model)
+    return [rope["original_max_position_embeddings"], inf] if rope.get("rope_type") == "longrope" else [inf]
+
+
+def _rope(model: PreTrainedModel) -> dict[str, Any]:
+    return getattr(model.config.get_text_config(), "rope_parameters", None) or {}
 
 
 def _shared_opening(prompts: Sequence[list[int]]) -> list[int]:

@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
+from math import inf
 from random import Random
 from typing import Any, NamedTuple, Protocol
 
@@ -12,7 +14,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from trl.chat_template_utils import get_chat_template_end_of_turn_token_id
 
 from hab_trainer.errors import InputError
-from hab_trainer.method.cohort import Cohort
+from hab_trainer.method.cohort import Cohort, cache_limits
 from hab_trainer.method.loading import load_model, load_tokenizer
 from hab_trainer.storage import fingerprint
 from hab_trainer.text.prompts import Messages
@@ -32,7 +34,7 @@ class Request(NamedTuple):
 class Completion(NamedTuple):
     text: str
     num_tokens: int  # Every generated token, the end-of-turn token included.
-    finished: bool  # False if it was cut off at the token cap.
+    finished: bool  # False if it was cut off at the token cap, or at the end of the model's context.
 
 
 @dataclass(frozen=True)
@@ -65,10 +67,15 @@ def encode_prompts(tokenizer: PreTrainedTokenizerBase, prompts: Sequence[Message
 
 @dataclass
 class _Sample:
-    # Its own source of chance, so that it comes out the same in any batch, on any process, and after a restart.
-    random: Random
+    request: int
+    prompt: list[int]
+    # Its own, so that it comes out the same in any batch, on any process, and after a restart.
+    seed: str
     tokens: list[int] = field(default_factory=list)
     completion: Completion | None = None
+
+    def is_open(self, longest: float) -> bool:
+        return self.completion is None and len(self.prompt) + len(self.tokens) <= longest
 
 
 class LocalSampler:
@@ -84,79 +91,81 @@ class LocalSampler:
         stops = configured if isinstance(configured, list) else [configured]
         stops = [*stops, tokenizer.eos_token_id, get_chat_template_end_of_turn_token_id(tokenizer)]
         self._stop_ids = {stop for stop in stops if stop is not None}
+        self._context = getattr(model.config.get_text_config(), "max_position_embeddings", None) or inf
 
     def stream(
         self, requests: Sequence[Request], decoding: Decoding, share: slice = EVERYTHING
     ) -> Iterator[dict[int, list[Completion]]]:
         prompts = encode_prompts(self.tokenizer, [request.prompt for request in requests])
-        context = getattr(self.model.config.get_text_config(), "max_position_embeddings", None)
         for request, prompt in zip(requests, prompts, strict=True):
-            if context and len(prompt) >= context:
+            if len(prompt) >= self._context:
                 raise InputError(
                     f"The question that starts {request.prompt[-1]['content'][:40]!r} takes {len(prompt)} tokens, "
-                    f"and the model reads at most {context}. Shorten or remove it."
+                    f"and the model reads at most {self._context}. Shorten or remove it."
                 )
-        batches = list(self._batches(requests, prompts))[share]
         seeds = _seeds(prompts, decoding.seed)
-        started: dict[int, list[_Sample]] = {}
+        # Like lengths need little padding, and with the longest first a lack of memory shows at once.
+        ours = {
+            index: [_Sample(index, prompts[index], f"{seeds[index]} {n}") for n in range(requests[index].num_samples)]
+            for index in sorted(range(len(prompts)), key=lambda index: -len(prompts[index]))[share]
+        }
+        for longest in cache_limits(self.model):
+            samples = [sample for own in ours.values() for sample in own if sample.is_open(longest)]
+            for written in self._write(samples, decoding, longest):
+                touched = {sample.request for sample in written}
+                done = {index: [own.completion for own in ours[index] if own.completion] for index in sorted(touched)}
+                if finished := {index: own for index, own in done.items() if len(own) == len(ours[index])}:
+                    yield finished
+
+    @torch.inference_mode()
+    def _write(self, samples: list[_Sample], decoding: Decoding, longest: float) -> Iterator[list[_Sample]]:
+        """Go through the samples a batch at a time, and yield those that each round worked on."""
         waiting: list[Cohort] = []
         stragglers: list[_Sample] = []
-        for batch in batches:
-            for index in batch:
-                started[index] = [_Sample(Random(f"{seeds[index]} {n}")) for n in range(requests[index].num_samples)]
-            with torch.inference_mode():
-                cohort = Cohort(self.model, [prompts[i] for i in batch], [len(started[i]) for i in batch])
-                few = int(self.batch_size * _STRAGGLERS) if cohort.can_join and len(batches) > 1 else 0
-                samples = [sample for index in batch for sample in started[index]]
-                if left := self._decode(cohort, samples, decoding, few):
+        for start in range(0, len(samples), self.batch_size):
+            batch, is_last = samples[start : start + self.batch_size], start + self.batch_size >= len(samples)
+            texts = [(text, len(list(copies))) for text, copies in groupby(s.prompt + s.tokens for s in batch)]
+            cohort = Cohort(self.model, *zip(*texts, strict=True))
+            few = int(self.batch_size * _STRAGGLERS) if cohort.can_join and len(samples) > self.batch_size else 0
+            if left := self._decode(cohort, batch, decoding, longest, few):
+                cohort.join([])
+                waiting, stragglers = [*waiting, cohort], stragglers + left
+            if waiting and (is_last or len(stragglers) > self.batch_size - few):
+                cohort, batch = waiting.pop(0), batch + stragglers
+                cohort.join(waiting)
+                waiting.clear()
+                if stragglers := self._decode(cohort, stragglers, decoding, longest, 0 if is_last else few):
                     cohort.join([])
-                    waiting, stragglers = [*waiting, cohort], stragglers + left
-                is_last = batch is batches[-1]
-                if waiting and (is_last or len(stragglers) > self.batch_size - few):
-                    cohort = waiting.pop(0)
-                    cohort.join(waiting)
-                    waiting.clear()
-                    if stragglers := self._decode(cohort, stragglers, decoding, 0 if is_last else few):
-                        cohort.join([])
-                        waiting.append(cohort)
+                    waiting.append(cohort)
             del cohort
-            done = {index: [sample.completion for sample in own if sample.completion] for index, own in started.items()}
-            if finished := {index: own for index, own in done.items() if len(own) == len(started[index])}:
-                started = {index: own for index, own in started.items() if index not in finished}
-                yield finished
-
-    def _batches(self, requests: Sequence[Request], prompts: list[list[int]]) -> Iterator[list[int]]:
-        batch: list[int] = []
-        rows = 0
-        # Like lengths need little padding, and with the longest first a lack of memory shows at once.
-        for index in sorted(range(len(prompts)), key=lambda index: -len(prompts[index])):
-            if batch and rows + requests[index].num_samples > self.batch_size:
-                yield batch
-                batch, rows = [], 0
-            batch.append(index)
-            rows += requests[index].num_samples
-        if batch:
             yield batch
 
-    def _decode(self, cohort: Cohort, samples: list[_Sample], decoding: Decoding, few: int) -> list[_Sample]:
-        """Write until at most `few` of the cohort's samples are unfinished, and return those."""
+    def _decode(
+        self, cohort: Cohort, samples: list[_Sample], decoding: Decoding, longest: float, few: int
+    ) -> list[_Sample]:
+        """Write until at most `few` of the cohort's samples are open, and return those."""
         while len(samples) > few:
             for sample, token in zip(samples, _choose(cohort.logits, decoding.temperature, samples), strict=True):
-                sample.tokens.append(token)
-                if (stopped := token in self._stop_ids) or len(sample.tokens) == decoding.max_new_tokens:
-                    # Special tokens stay, because some tokenizers count the think tags among them.
-                    text = self.tokenizer.decode(sample.tokens[:-1] if stopped else sample.tokens)
-                    sample.completion = Completion(text, len(sample.tokens), stopped)
-            rows = [row for row, sample in enumerate(samples) if not sample.completion]
+                self._append(sample, token, decoding)
+            rows = [row for row, sample in enumerate(samples) if sample.is_open(longest)]
             if not rows:
                 return []
             if len(rows) < len(samples):
                 # The last rows move into the gaps, so that few are copied.
-                rows = [rows.pop() if samples[row].completion else row for row in range(len(rows))]
+                rows = [row if samples[row].is_open(longest) else rows.pop() for row in range(len(rows))]
                 samples = [samples[row] for row in rows]
                 cohort.select(rows)
             cohort.feed([sample.tokens[-1:] for sample in samples])
         return samples
+
+    def _append(self, sample: _Sample, token: int, decoding: Decoding) -> None:
+        sample.tokens.append(token)
+        stopped = token in self._stop_ids
+        if stopped or len(sample.tokens) == min(decoding.max_new_tokens, self._context - len(sample.prompt)):
+            # Special tokens stay, because some tokenizers count the think tags among them.
+            text = self.tokenizer.decode(sample.tokens[:-1] if stopped else sample.tokens)
+            sample.completion = Completion(text, len(sample.tokens), stopped)
+            sample.tokens.clear()  # They take ten times the memory of the text.
 
 
 def load_sampler(name: str, init_kwargs: Mapping[str, Any], batch_size: int) -> LocalSampler:
@@ -178,6 +187,6 @@ def _choose(logits: Tensor, temperature: float, samples: Sequence[_Sample]) -> l
     if temperature == 0:
         return logits.argmax(-1).tolist()
     top, tokens = logits.topk(min(_TOP_K, logits.shape[-1]))
-    draws = torch.tensor([[sample.random.random()] for sample in samples], device=logits.device)
+    draws = torch.tensor([[Random(f"{s.seed} {len(s.tokens)}").random()] for s in samples], device=logits.device)
     bounds = (top.float() / temperature).softmax(-1).cumsum(-1)[:, :-1]
     return tokens.gather(1, (bounds <= draws).sum(-1, keepdim=True))[:, 0].tolist()

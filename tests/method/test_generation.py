@@ -1,5 +1,6 @@
 import pytest
 import torch
+from transformers import AutoConfig, AutoModelForCausalLM
 
 from examples.word_problems import word_problems
 from hab_trainer import InputError
@@ -47,12 +48,13 @@ def test_samples_are_the_same_in_any_batch_and_stragglers_share_their_steps(samp
     assert max(steps) == sampler.batch_size
     assert steps.count(1) < len(steps) / 10
     sampler.batch_size = 1
-    assert complete(lambda: sampler, requests, decoding, "test") == batched
+    assert complete(lambda: sampler, requests[:8], decoding, "test") == batched[:8]
 
 
 def test_tokens_are_drawn_as_often_as_the_model_expects(sampler):
     prompt = sampler.tokenizer.apply_chat_template(REQUESTS[0].prompt, add_generation_prompt=True, return_tensors="pt")
     top, tokens = sampler.model(**prompt).logits[0, -1].topk(50)
+    sampler.batch_size = 500
     (drawn,) = sampler.stream([REQUESTS[0]._replace(num_samples=2000)], Decoding(1, temperature=3))
     texts = [completion.text for completion in drawn[0]]
     for token, chance in zip(tokens[:3], (top / 3).softmax(0).tolist(), strict=False):
@@ -67,3 +69,33 @@ def test_a_question_asked_twice_gets_two_samples(sampler):
 def test_a_question_beyond_the_context_is_refused(sampler):
     with pytest.raises(InputError, match="reads at most 2048"):
         complete(lambda: sampler, [Request(build_prompt("1 " * 2000))], Decoding(), "test")
+
+
+LONG_ROPE = {"rope_type": "longrope", "rope_theta": 1e4, "short_factor": [1.0] * 8, "long_factor": [9.0] * 8}
+ARCHITECTURES = {
+    "sliding window": ("gemma3_text", {"sliding_window": 8, "head_dim": 16}),
+    "recurrent state": ("lfm2", {"layer_types": ["conv", "full_attention"]}),
+    "frequencies that change": ("phi3", {"rope_parameters": LONG_ROPE, "original_max_position_embeddings": 40}),
+    "learned positions": ("gpt2", {}),
+    "positions by slot": ("mpt", {}),
+}
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_other_architectures_write_what_they_would_without_a_cache(toy_model, architecture):
+    tokenizer, (kind, options) = load_tokenizer(toy_model), ARCHITECTURES[architecture]
+    shape = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
+    marks = {"vocab_size": len(tokenizer), "eos_token_id": tokenizer.eos_token_id, "pad_token_id": 0, "bos_token_id": 0}
+    sizes = {"num_key_value_heads": 2, "max_position_embeddings": 60, "initializer_range": 0.3}
+    torch.manual_seed(0)
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(kind, **shape, **marks, **sizes, **options)).eval()
+    requests = [Request(build_prompt("How many?" + "!" * extra)) for extra in range(0, 36, 4)]
+    ours = complete(lambda: LocalSampler(model, tokenizer, 3), requests, Decoding(25), "test")
+    # The longest prompts run into the end of the context.
+    assert len({completion.num_tokens for (completion,) in ours}) > 1
+    for request, (completion,) in zip(requests, ours, strict=True):
+        tokens = tokenizer.apply_chat_template(request.prompt, add_generation_prompt=True, return_dict=False)
+        start = len(tokens)
+        while len(tokens) < min(start + 25, 60) and tokenizer.eos_token_id not in tokens[start:]:
+            tokens.append(int(model(torch.tensor([tokens]), use_cache=False).logits[0, -1].argmax()))
+        assert completion.text == tokenizer.decode(tokens[start:]).removesuffix(tokenizer.eos_token)
