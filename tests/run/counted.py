@@ -1,0 +1,29 @@
+"""`hab`, which then prints how much of the work this rank did."""
+
+import json
+import os
+import sys
+
+from hab_trainer import BudgetTrainer
+from hab_trainer.cli.main import main
+from hab_trainer.method.cohort import Cohort
+
+counts = {"rank": int(os.environ["RANK"]), "prompts": 0, "scored": 0}
+start, score = Cohort.__init__, BudgetTrainer._score
+
+
+def counted_start(cohort, model, prompts, *args):
+    counts["prompts"] += len(prompts)
+    start(cohort, model, prompts, *args)
+
+
+def counted_score(trainer, traces):
+    counts.update(world_size=trainer.accelerator.num_processes, wrapper=type(trainer.model_wrapped).__name__)
+    counts["scored"] += len(traces)
+    return score(trainer, traces)
+
+
+Cohort.__init__, BudgetTrainer._score = counted_start, counted_score
+status = main(sys.argv[1:])
+os.write(1, f"{json.dumps(counts)}\n".encode())
+sys.exit(status)
