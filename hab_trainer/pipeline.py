@@ -13,8 +13,9 @@ from tqdm.auto import tqdm
 
 from hab_trainer.errors import InputError
 from hab_trainer.method.forward import enable_prediction
-from hab_trainer.method.generation import MAX_NEW_TOKENS, Completion, Decoding, LocalSampler, Request, Sampler
+from hab_trainer.method.generation import MAX_NEW_TOKENS, Completion, Decoding, Request, Sampler
 from hab_trainer.method.loading import load_model, load_tokenizer
+from hab_trainer.method.local import LocalSampler
 from hab_trainer.method.routing import predict_depths
 from hab_trainer.method.saved import ROUTER_FOLDER, SavedConfig, is_adapter, locate
 from hab_trainer.method.server import ServedModel

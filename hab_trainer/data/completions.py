@@ -25,7 +25,7 @@ def complete(
     Each batch is saved in `cache_dir`, which must belong to one model. The sampler loads only if some are missing.
     """
     state = processes()
-    keys = [fingerprint(request, astuple(decoding)) for request in requests]
+    keys = [_key(request, decoding) for request in requests]
     done = _read_cache(Path(cache_dir)) if cache_dir else {}
     # All must agree on what is missing before any of them adds to the cache.
     state.wait_for_everyone()
@@ -45,6 +45,10 @@ def complete(
                 progress.update(min(len(finished) * state.num_processes, len(keys) - progress.n))
         done.update(gather_object(list(ours.items())))
     return [done[key] for key in keys]
+
+
+def _key(request: Request, decoding: Decoding) -> str:
+    return fingerprint([part for part in request if part is not None], astuple(decoding))
 
 
 def _read_cache(folder: Path) -> dict[str, list[Completion]]:

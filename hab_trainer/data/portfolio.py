@@ -3,15 +3,17 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from datasets import Dataset
 
 from hab_trainer.data.completions import complete
 from hab_trainer.data.problems import Problem, ProblemSource, load_problems
+from hab_trainer.data.reading import Row
 from hab_trainer.errors import InputError
-from hab_trainer.method.generation import MAX_NEW_TOKENS, Decoding, Request, Sampler, load_sampler
+from hab_trainer.method.generation import MAX_NEW_TOKENS, Completion, Decoding, Record, Request, Sampler
+from hab_trainer.method.local import load_sampler
 from hab_trainer.text.cleaning import clean_trace
 from hab_trainer.text.depth import DEPTHS, DepthScheme
 from hab_trainer.text.grading import is_correct
@@ -25,6 +27,10 @@ class SamplingConfig:
 
     bare_samples: int = field(default=3, metadata={"help": "Samples of each problem with no instruction."})
     samples_per_depth: int = field(default=1, metadata={"help": "Samples of each problem under each step range."})
+    stop_beaten_samples: bool = field(
+        default=True,
+        metadata={"help": "Give up a sample once a correct one is sure to have no more tokens and no more steps."},
+    )
     max_words_per_step: int = field(default=MAX_WORDS_PER_STEP, metadata={"help": "Limit on a step's mean length."})
     temperature: float = field(default=0.7, metadata={"help": "Sampling temperature. Evaluation is greedy."})
     max_new_tokens: int = field(
@@ -53,17 +59,21 @@ def sample_portfolio(
         **settings: Fields of `SamplingConfig`.
 
     Returns:
-        One row a sample: `question`, `completion` (cleaned), `correct`, `num_steps` and `num_tokens`.
+        One row a sample, unless it was given up: `question`, `completion` (cleaned), `correct`, `num_steps` and
+        `num_tokens`.
     """
     config, problems, scheme = SamplingConfig(**settings), load_problems(dataset), DepthScheme.parse(depth_scheme)
     return build_portfolio(partial(load_sampler, model, {}, config.generation_batch_size), problems, scheme, config)
 
 
-def portfolio_requests(question: str, scheme: DepthScheme, config: SamplingConfig) -> list[Request]:
-    plan: dict[str | None, int] = {None: config.bare_samples}
-    for depth in DEPTHS:
-        plan[limit_words(scheme.instruction(depth), config.max_words_per_step)] = config.samples_per_depth
-    return [Request(build_prompt(question, instruction), count) for instruction, count in plan.items() if count]
+def portfolio_rounds(question: str, scheme: DepthScheme, config: SamplingConfig) -> list[list[Request]]:
+    """The bare question comes first: its samples are the cheapest, and set the record that the others must beat."""
+    instructions = [limit_words(scheme.instruction(depth), config.max_words_per_step) for depth in DEPTHS]
+    rounds = [
+        [Request(build_prompt(question), config.bare_samples)],
+        [Request(build_prompt(question, instruction), config.samples_per_depth) for instruction in instructions],
+    ]
+    return [requests for requests in rounds if requests[0].num_samples]
 
 
 def build_portfolio(
@@ -73,22 +83,39 @@ def build_portfolio(
     config: SamplingConfig,
     cache_dir: str | os.PathLike[str] | None = None,
 ) -> Dataset:
-    asked = [
-        (problem, request) for problem in problems for request in portfolio_requests(problem.question, scheme, config)
-    ]
-    sampled = complete(load, [request for _, request in asked], config.decoding, "Sampling", cache_dir)
-    rows = []
-    for (problem, _), completions in zip(asked, sampled, strict=True):
-        for completion in completions:
-            text = clean_trace(completion.text)
-            rows.append(
-                {
-                    "question": problem.question,
-                    "completion": text,
-                    # A sample that was cut off would teach the model to stop in mid-sentence.
-                    "correct": completion.finished and is_correct(text, problem.answer),
-                    "num_steps": count_steps(completion.text, config.max_words_per_step),
-                    "num_tokens": completion.num_tokens,
-                }
-            )
-    return Dataset.from_list(rows)
+    load = cache(load)
+    rows: list[list[Row]] = [[] for _ in problems]
+    rounds = list(zip(*(portfolio_rounds(problem.question, scheme, config) for problem in problems), strict=True))
+    for number, requests in enumerate(rounds, 1):
+        asked = [
+            (index, request._replace(to_beat=_record(rows[index], config)))
+            for index, own in enumerate(requests)
+            for request in own
+        ]
+        description = f"Sampling, round {number} of {len(rounds)}"
+        sampled = complete(load, [request for _, request in asked], config.decoding, description, cache_dir)
+        for (index, request), completions in zip(asked, sampled, strict=True):
+            # Nobody knows whether a sample that was given up would have been right.
+            whole = [completion for completion in completions if completion.finished or not request.to_beat]
+            rows[index] += [_graded(problems[index], completion, config) for completion in whole]
+    return Dataset.from_list([row for own in rows for row in own])
+
+
+def _record(rows: Sequence[Row], config: SamplingConfig) -> Record | None:
+    correct = [row for row in rows if row["correct"]]
+    if not correct or not config.stop_beaten_samples:
+        return None
+    fewest_tokens, fewest_steps = (min(row[cost] for row in correct) for cost in ("num_tokens", "num_steps"))
+    return Record(fewest_tokens, fewest_steps, config.max_words_per_step)
+
+
+def _graded(problem: Problem, completion: Completion, config: SamplingConfig) -> Row:
+    text = clean_trace(completion.text)
+    return {
+        "question": problem.question,
+        "completion": text,
+        # A sample that was cut off would teach the model to stop in mid-sentence.
+        "correct": completion.finished and is_correct(text, problem.answer),
+        "num_steps": count_steps(completion.text, config.max_words_per_step),
+        "num_tokens": completion.num_tokens,
+    }

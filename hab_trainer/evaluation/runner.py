@@ -14,9 +14,10 @@ from accelerate.utils import gather_object
 from hab_trainer.data.completions import complete
 from hab_trainer.data.problems import Problem, ProblemSource, load_problems
 from hab_trainer.errors import InputError
-from hab_trainer.method.generation import MAX_NEW_TOKENS, Completion, Decoding, Request, load_sampler
+from hab_trainer.method.generation import MAX_NEW_TOKENS, Completion, Decoding, Request
 from hab_trainer.method.identity import loaded_identity, model_identity
 from hab_trainer.method.loading import processes
+from hab_trainer.method.local import load_sampler
 from hab_trainer.method.saved import SavedConfig, locate
 from hab_trainer.pipeline import HABPipeline
 from hab_trainer.storage import fingerprint, read_jsonl, write_jsonl

@@ -1,40 +1,36 @@
-"""Complete prompts with a local model, spending nothing on rows that have finished."""
+"""What a sampler is asked and what it answers, be it a local model or a server."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from itertools import groupby
-from math import inf
-from random import Random
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
 
-import torch
-from torch import Tensor
-from transformers import PreTrainedModel, PreTrainedTokenizerBase
-from trl.chat_template_utils import get_chat_template_end_of_turn_token_id
+from transformers import PreTrainedTokenizerBase
 
 from hab_trainer.errors import InputError
-from hab_trainer.method.cohort import Cohort, cache_limits
-from hab_trainer.method.loading import load_model, load_tokenizer
-from hab_trainer.storage import fingerprint
 from hab_trainer.text.prompts import Messages
 
-# A step of a few rows costs nearly as much as a full one. So this share of a batch waits for those of other batches.
-_STRAGGLERS = 1 / 3
-_TOP_K = 50
 MAX_NEW_TOKENS = 1024
 EVERYTHING = slice(None)
+
+
+class Record(NamedTuple):
+    """The fewest tokens and the fewest steps of any correct sample of a problem so far."""
+
+    num_tokens: int
+    num_steps: int
+    max_words_per_step: int  # What the steps were counted with.
 
 
 class Request(NamedTuple):
     prompt: Messages
     num_samples: int = 1
+    to_beat: Record | None = None  # A sampler may cut off a sample that can beat neither figure any more.
 
 
 class Completion(NamedTuple):
     text: str
     num_tokens: int  # Every generated token, the end-of-turn token included.
-    finished: bool  # False if it was cut off at the token cap, or at the end of the model's context.
+    finished: bool  # False if it was cut off: at the token cap, at the end of the model's context, or once beaten.
 
 
 @dataclass(frozen=True)
@@ -63,130 +59,3 @@ def encode_prompts(tokenizer: PreTrainedTokenizerBase, prompts: Sequence[Message
     if not prompts:
         return []
     return tokenizer.apply_chat_template(list(prompts), add_generation_prompt=True, return_dict=False)
-
-
-@dataclass
-class _Sample:
-    request: int
-    prompt: list[int]
-    # Its own, so that it comes out the same in any batch, on any process, and after a restart.
-    seed: str
-    tokens: list[int] = field(default_factory=list)
-    completion: Completion | None = None
-
-    def is_open(self, longest: float) -> bool:
-        return self.completion is None and len(self.prompt) + len(self.tokens) <= longest
-
-
-class LocalSampler:
-    """Completes requests with a model in this process, `batch_size` rows at a time."""
-
-    def __init__(self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, batch_size: int = 128) -> None:
-        if batch_size < 1:
-            raise InputError(f"`batch_size` must be at least 1, got {batch_size}.")
-        self.model = model
-        self.tokenizer = tokenizer
-        self.batch_size = batch_size
-        configured = model.generation_config.eos_token_id
-        stops = configured if isinstance(configured, list) else [configured]
-        stops = [*stops, tokenizer.eos_token_id, get_chat_template_end_of_turn_token_id(tokenizer)]
-        self._stop_ids = {stop for stop in stops if stop is not None}
-        self._context = getattr(model.config.get_text_config(), "max_position_embeddings", None) or inf
-
-    def stream(
-        self, requests: Sequence[Request], decoding: Decoding, share: slice = EVERYTHING
-    ) -> Iterator[dict[int, list[Completion]]]:
-        prompts = encode_prompts(self.tokenizer, [request.prompt for request in requests])
-        for request, prompt in zip(requests, prompts, strict=True):
-            if len(prompt) >= self._context:
-                raise InputError(
-                    f"The question that starts {request.prompt[-1]['content'][:40]!r} takes {len(prompt)} tokens, "
-                    f"and the model reads at most {self._context}. Shorten or remove it."
-                )
-        seeds = _seeds(prompts, decoding.seed)
-        # Like lengths need little padding, and with the longest first a lack of memory shows at once.
-        ours = {
-            index: [_Sample(index, prompts[index], f"{seeds[index]} {n}") for n in range(requests[index].num_samples)]
-            for index in sorted(range(len(prompts)), key=lambda index: -len(prompts[index]))[share]
-        }
-        for longest in cache_limits(self.model):
-            samples = [sample for own in ours.values() for sample in own if sample.is_open(longest)]
-            for written in self._write(samples, decoding, longest):
-                touched = {sample.request for sample in written}
-                done = {index: [own.completion for own in ours[index] if own.completion] for index in sorted(touched)}
-                if finished := {index: own for index, own in done.items() if len(own) == len(ours[index])}:
-                    yield finished
-
-    @torch.inference_mode()
-    def _write(self, samples: list[_Sample], decoding: Decoding, longest: float) -> Iterator[list[_Sample]]:
-        """Go through the samples a batch at a time, and yield those that each round worked on."""
-        waiting: list[Cohort] = []
-        stragglers: list[_Sample] = []
-        for start in range(0, len(samples), self.batch_size):
-            batch, is_last = samples[start : start + self.batch_size], start + self.batch_size >= len(samples)
-            texts = [(text, len(list(copies))) for text, copies in groupby(s.prompt + s.tokens for s in batch)]
-            cohort = Cohort(self.model, *zip(*texts, strict=True))
-            few = int(self.batch_size * _STRAGGLERS) if cohort.can_join and len(samples) > self.batch_size else 0
-            if left := self._decode(cohort, batch, decoding, longest, few):
-                cohort.join([])
-                waiting, stragglers = [*waiting, cohort], stragglers + left
-            if waiting and (is_last or len(stragglers) > self.batch_size - few):
-                cohort, batch = waiting.pop(0), batch + stragglers
-                cohort.join(waiting)
-                waiting.clear()
-                if stragglers := self._decode(cohort, stragglers, decoding, longest, 0 if is_last else few):
-                    cohort.join([])
-                    waiting.append(cohort)
-            del cohort
-            yield batch
-
-    def _decode(
-        self, cohort: Cohort, samples: list[_Sample], decoding: Decoding, longest: float, few: int
-    ) -> list[_Sample]:
-        """Write until at most `few` of the cohort's samples are open, and return those."""
-        while len(samples) > few:
-            for sample, token in zip(samples, _choose(cohort.logits, decoding.temperature, samples), strict=True):
-                self._append(sample, token, decoding)
-            rows = [row for row, sample in enumerate(samples) if sample.is_open(longest)]
-            if not rows:
-                return []
-            if len(rows) < len(samples):
-                # The last rows move into the gaps, so that few are copied.
-                rows = [row if samples[row].is_open(longest) else rows.pop() for row in range(len(rows))]
-                samples = [samples[row] for row in rows]
-                cohort.select(rows)
-            cohort.feed([sample.tokens[-1:] for sample in samples])
-        return samples
-
-    def _append(self, sample: _Sample, token: int, decoding: Decoding) -> None:
-        sample.tokens.append(token)
-        stopped = token in self._stop_ids
-        if stopped or len(sample.tokens) == min(decoding.max_new_tokens, self._context - len(sample.prompt)):
-            # Special tokens stay, because some tokenizers count the think tags among them.
-            text = self.tokenizer.decode(sample.tokens[:-1] if stopped else sample.tokens)
-            sample.completion = Completion(text, len(sample.tokens), stopped)
-            sample.tokens.clear()  # They take ten times the memory of the text.
-
-
-def load_sampler(name: str, init_kwargs: Mapping[str, Any], batch_size: int) -> LocalSampler:
-    tokenizer = load_tokenizer(name, init_kwargs)
-    return LocalSampler(load_model(name, init_kwargs), tokenizer, batch_size)
-
-
-def _seeds(prompts: Sequence[list[int]], seed: int) -> list[str]:
-    """A prompt that is asked twice gets two seeds."""
-    asked: Counter[str] = Counter()
-    seeds = []
-    for prompt in map(fingerprint, prompts):
-        asked[prompt] += 1
-        seeds.append(f"{seed} {prompt} {asked[prompt]}")
-    return seeds
-
-
-def _choose(logits: Tensor, temperature: float, samples: Sequence[_Sample]) -> list[int]:
-    if temperature == 0:
-        return logits.argmax(-1).tolist()
-    top, tokens = logits.topk(min(_TOP_K, logits.shape[-1]))
-    draws = torch.tensor([[Random(f"{s.seed} {len(s.tokens)}").random()] for s in samples], device=logits.device)
-    bounds = (top.float() / temperature).softmax(-1).cumsum(-1)[:, :-1]
-    return tokens.gather(1, (bounds <= draws).sum(-1, keepdim=True))[:, 0].tolist()

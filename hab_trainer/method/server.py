@@ -32,7 +32,7 @@ class ServedModel:
         self, requests: Sequence[Request], decoding: Decoding, share: slice = EVERYTHING
     ) -> Iterator[dict[int, list[Completion]]]:
         def complete(index: int) -> list[Completion]:
-            prompt, count = requests[index]
+            prompt, count, _ = requests[index]
             # One call a sample, as some servers ignore `n`.
             options = {"max_tokens": decoding.max_new_tokens, "temperature": decoding.temperature}
             return [self._ask(prompt, seed=decoding.seed + sample, **options) for sample in range(count)]

@@ -13,9 +13,9 @@ from datasets import Dataset
 from hab_trainer.data.datasets import prepare_budget_dataset, prepare_router_dataset
 from hab_trainer.data.portfolio import build_portfolio
 from hab_trainer.evaluation.runner import METHODS, evaluate
-from hab_trainer.method.generation import load_sampler
 from hab_trainer.method.identity import loaded_identity, model_identity
 from hab_trainer.method.loading import must_use_cpu, processes
+from hab_trainer.method.local import load_sampler
 from hab_trainer.run.checks import check_ahead
 from hab_trainer.run.config import Settings
 from hab_trainer.run.folder import RunFolder

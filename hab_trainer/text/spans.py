@@ -37,6 +37,12 @@ def unbreakable_spans(text: str) -> list[Span]:
     return _merge([*verbatim, *_pairs(prose, _BRACKETS), *marked_up])
 
 
+def first_unclosed(text: str) -> int:
+    """Where the first span opens that more text could close on a later line, else the end of the text."""
+    opener = re.search("|".join(map(re.escape, [*_MATHS, *_BRACKETS, "|"])), blank(text, unbreakable_spans(text)))
+    return opener.start() if opener else len(text)
+
+
 def _matches(pattern: re.Pattern[str], text: str) -> Iterator[Span]:
     return (match.span() for match in pattern.finditer(text))
 

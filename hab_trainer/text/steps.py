@@ -4,9 +4,9 @@ import math
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, pairwise
 
-from hab_trainer.text.spans import blank, unbreakable_spans
+from hab_trainer.text.spans import blank, first_unclosed, unbreakable_spans
 
 MAX_WORDS_PER_STEP = 30
 
@@ -82,3 +82,13 @@ def count_steps(text: str, max_words_per_step: int = MAX_WORDS_PER_STEP) -> int:
     """How many steps a trace takes. Steps that average more words than the limit count as if they kept to it."""
     words = split_words(text)
     return max(words[-1].step + 1, math.ceil(len(words) / max_words_per_step)) if words else 0
+
+
+def fewest_final_steps(opening: str, max_words_per_step: int = MAX_WORDS_PER_STEP) -> int:
+    """A floor under `count_steps` of any trace that starts with `opening`, unless its delimiters cross each other."""
+    # More text may still join up the words of the last line, and all that follows an unclosed delimiter.
+    lines = opening.rpartition("\n")[0]
+    words = split_words(lines[: first_unclosed(lines)])[:-1]
+    # Sentences count as steps only until a second line starts.
+    several_lines = any("\n" in lines[before.end : word.start] for before, word in pairwise(words))
+    return max(words[-1].step + 1 if several_lines else 0, math.ceil(len(words) / max_words_per_step))

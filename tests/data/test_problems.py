@@ -84,3 +84,13 @@ def test_a_portfolio_saved_as_csv_keeps_its_grades(tmp_path):
         "question,completion,correct,num_steps,num_tokens\na,no,False,1,9\na,yes,True,2,10"
     )
     assert prepare_budget_dataset(tmp_path / "rows.csv")[0]["completion"][0]["content"] == "yes"
+
+
+def test_giving_up_beaten_samples_changes_no_label_and_no_trace(toy_model):
+    settings = {"temperature": 1.1, "max_new_tokens": 250}
+    short, whole = (
+        sample_portfolio(toy_model, toy.PROBLEMS, stop_beaten_samples=on, **settings) for on in (True, False)
+    )
+    assert len(short) < len(whole)
+    for prepare in (prepare_router_dataset, prepare_budget_dataset):
+        assert prepare(short).to_list() == prepare(whole).to_list()

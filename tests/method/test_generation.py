@@ -5,8 +5,9 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from examples.word_problems import word_problems
 from hab_trainer import InputError
 from hab_trainer.data.completions import complete
-from hab_trainer.method.generation import Decoding, LocalSampler, Request
+from hab_trainer.method.generation import Decoding, Request
 from hab_trainer.method.loading import load_model, load_tokenizer
+from hab_trainer.method.local import LocalSampler
 from hab_trainer.text.prompts import build_prompt
 
 REQUESTS = [Request(build_prompt(problem["question"])) for problem in word_problems(30)]

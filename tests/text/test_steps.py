@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from hab_trainer import DepthScheme, InputError
 from hab_trainer.text.cleaning import clean_trace
-from hab_trainer.text.steps import count_steps, split_words
+from hab_trainer.text.steps import count_steps, fewest_final_steps, split_words
 
 MARKS = [
     "\n",
@@ -38,6 +38,19 @@ def split_steps(text):
 @given(messy)
 def test_steps_hold_every_visible_character_once_and_in_order(text):
     assert "".join("".join(split_steps(text)).split()) == "".join(text.split())
+
+
+@given(messy, messy, st.integers(1, 30))
+def test_no_ending_gives_fewer_steps_than_the_floor(opening, ending, limit):
+    assert fewest_final_steps(opening, limit) <= count_steps(opening + ending, limit)
+
+
+@pytest.mark.parametrize(
+    ("opening", "floor"),
+    [("A b.\n\nC d.\n\nE f.\nG", 3), ("A b. C d. E f.\n", 1), ("A b.\nC (d\ne f\ng h\n", 1), ("a " * 70 + "\n", 3)],
+)
+def test_the_floor_counts_what_is_settled(opening, floor):
+    assert fewest_final_steps(opening) == floor
 
 
 @given(messy)
