@@ -1,0 +1,1 @@
+"""hab-trainer beside stock TRL and transformers. Run it from the checkout: python -m benchmarks.speed --help"""
