@@ -6,6 +6,7 @@ from pathlib import Path
 
 from hab_trainer.errors import InputError
 from hab_trainer.method.loading import load_model, load_tokenizer
+from hab_trainer.method.merging import merged_model
 from hab_trainer.method.saved import BUDGETER_FILE, ROUTER_FOLDER, SavedConfig, copy_model, is_adapter, locate
 from hab_trainer.storage import replacing
 
@@ -21,7 +22,7 @@ def export(name: str | os.PathLike[str], output_dir: str | os.PathLike[str], dty
     config = SavedConfig.load(folder)
     if config and config.kind == "router":
         raise InputError(f"{name} holds a router. Export the model that was trained with it.")
-    merged = load_model(str(folder), {"dtype": dtype, "device_map": "cpu"}).merge_and_unload()
+    merged = merged_model(load_model(str(folder), {"dtype": dtype, "device_map": "cpu"}))
     with replacing(target) as scratch:
         shutil.rmtree(scratch, ignore_errors=True)
         merged.save_pretrained(scratch)

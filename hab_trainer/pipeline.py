@@ -8,14 +8,14 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any, Self, overload
 
-from peft import PeftConfig, PeftModel
+from peft import PeftConfig
 from tqdm.auto import tqdm
 
 from hab_trainer.errors import InputError
-from hab_trainer.method.forward import enable_prediction
 from hab_trainer.method.generation import MAX_NEW_TOKENS, Completion, Decoding, Request, Sampler
 from hab_trainer.method.loading import load_model, load_tokenizer
 from hab_trainer.method.local import LocalSampler
+from hab_trainer.method.merging import AdapterSwitch
 from hab_trainer.method.routing import predict_depths
 from hab_trainer.method.saved import ROUTER_FOLDER, SavedConfig, is_adapter, locate
 from hab_trainer.method.server import ServedModel
@@ -64,9 +64,10 @@ class HABPipeline:
             load_base = cache(lambda: LocalSampler(load_model(config.base_model, model_kwargs), tokenizer, batch_size))
             return cls(load_base, _load_router(folder, model_kwargs), scheme)
         sampler = LocalSampler(load_model(str(folder), model_kwargs), tokenizer, batch_size)
+        switch = AdapterSwitch(sampler.model) if is_adapter(folder) else None
         router = None
-        if scheme and _share_a_base(folder, folder / ROUTER_FOLDER):
-            router = _add_router(sampler.model, folder / ROUTER_FOLDER, model_kwargs)
+        if scheme and switch and _share_a_base(folder, folder / ROUTER_FOLDER):
+            router = _add_router(switch, folder / ROUTER_FOLDER, model_kwargs)
         elif scheme:
             router = _load_router(folder / ROUTER_FOLDER, model_kwargs)
         return cls(lambda: sampler, router, scheme)
@@ -163,21 +164,15 @@ def _share_a_base(*folders: Path) -> bool:
 
 
 def _load_router(folder: Path, model_kwargs: dict[str, Any]) -> Router:
-    model = load_model(str(folder), model_kwargs)
-    enable_prediction(model)
-    return partial(predict_depths, model, load_tokenizer(str(folder), model_kwargs))
+    return partial(predict_depths, load_model(str(folder), model_kwargs), load_tokenizer(str(folder), model_kwargs))
 
 
-def _add_router(model: PeftModel, folder: Path, model_kwargs: dict[str, Any]) -> Router:
-    model.load_adapter(str(folder), "router")
-    enable_prediction(model)
+def _add_router(switch: AdapterSwitch, folder: Path, model_kwargs: dict[str, Any]) -> Router:
+    switch.load(folder, "router")
     tokenizer = load_tokenizer(str(folder), model_kwargs)
 
     def route(questions: Sequence[str]) -> list[str]:
-        model.set_adapter("router", inference_mode=True)
-        try:
+        with switch.using("router") as model:
             return predict_depths(model, tokenizer, questions)
-        finally:
-            model.set_adapter("default", inference_mode=True)
 
     return route

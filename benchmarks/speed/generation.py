@@ -120,7 +120,7 @@ def stock_serving(run: str, requests: Sequence[Request], cap: int, batch_size: i
 
 
 def compare_pipeline(label: str, run: str, questions: Sequence[str], cap: int, batch_sizes: Sequence[int]) -> None:
-    """Stock `generate` runs the adapter unmerged, as we do, and gets the router's instructions for free."""
+    """Stock `generate` runs the adapter as PEFT loads it, unmerged, and gets the router's instructions for free."""
     ours = measure(partial(our_serving, run, questions, cap), [max(batch_sizes)])
     texts, depths = ours[0].result
     saved = SavedConfig.load(Path(run))

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
-from trl.trainer.utils import add_fused_lm_head, pad
+from trl.trainer.utils import pad
 
 from hab_trainer.method.trace import IGNORED, Example
 
@@ -27,14 +27,9 @@ def causal_lm(model: nn.Module) -> PreTrainedModel:
     return next(module for module in model.modules() if isinstance(module, PreTrainedModel))
 
 
-def enable_prediction(model: nn.Module) -> None:
-    """Prepare a model for `Predictor`. `SFTTrainer` does this to the model that it trains."""
-    add_fused_lm_head(causal_lm(model))
-
-
 @dataclass(frozen=True)
 class Predictor:
-    """Runs batches of examples. The fields are `SFTConfig`'s."""
+    """Runs batches of examples on a model that `SFTTrainer` has given its fused head. The fields are `SFTConfig`'s."""
 
     padding_free: bool = False
     pad_to_multiple_of: int | None = None

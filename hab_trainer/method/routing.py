@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from torch import Tensor, nn
-from transformers import PreTrainedTokenizerBase
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from hab_trainer.errors import InputError
+from hab_trainer.method.cohort import Cohort
 from hab_trainer.method.forward import Prediction, Predictor
 from hab_trainer.method.generation import encode_prompts
 from hab_trainer.method.trace import Example
@@ -49,15 +50,15 @@ def confusion_metrics(confusion: Tensor) -> dict[str, float]:
     }
 
 
-@torch.no_grad()
+@torch.inference_mode()
 def predict_depths(
-    model: nn.Module, tokenizer: PreTrainedTokenizerBase, questions: Sequence[str], batch_size: int = 16
+    model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, questions: Sequence[str], batch_size: int = 16
 ) -> list[str]:
     prompts, depth_tokens = encode_questions(tokenizer, questions), depth_token_ids(tokenizer)
     order = sorted(range(len(prompts)), key=lambda index: len(prompts[index]))
     depths: dict[int, int] = {}
     for start in range(0, len(order), batch_size):
         batch = order[start : start + batch_size]
-        logits, _ = depth_logits(model, [prompts[index] for index in batch], depth_tokens, Predictor())
-        depths.update(zip(batch, logits.argmax(1).tolist(), strict=True))
+        logits = Cohort(model, [prompts[index] for index in batch], [1] * len(batch)).logits
+        depths.update(zip(batch, logits[:, depth_tokens].argmax(1).tolist(), strict=True))
     return [DEPTHS[depths[index]] for index in range(len(prompts))]
