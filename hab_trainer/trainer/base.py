@@ -20,6 +20,7 @@ from transformers import (
     TrainerCallback,
     TrainingArguments,
 )
+from transformers.trainer_pt_utils import LengthGroupedSampler
 from transformers.trainer_utils import EvalLoopOutput
 from trl import SFTTrainer
 from trl.chat_template_utils import get_training_chat_template
@@ -30,6 +31,7 @@ from hab_trainer.trainer.card import evaluation_rows, protect_readme, write_card
 from hab_trainer.trainer.configs import HABConfig
 from hab_trainer.trainer.refusals import refuse_unsupported
 from hab_trainer.trainer.rows import Rows, collate, drop_unusable, first_row
+from hab_trainer.trainer.sampler import SeededLengthGroupedSampler
 
 Totals = defaultdict[str, float]
 StateDict = dict[str, Tensor]
@@ -204,6 +206,11 @@ class HABTrainer(SFTTrainer):
         )
         return super().get_test_dataloader(prepared)
 
+    def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
+        # On several processes, the epoch no longer reaches the sampler once batches are skipped.
+        dataloader.set_epoch(int(self.state.epoch or 0))
+        return super().get_resumed_dataloader(dataloader, num_batches)
+
     def create_model_card(
         self, model_name: str | None = None, dataset_name: str | None = None, tags: str | list[str] | None = None
     ) -> None:
@@ -248,6 +255,11 @@ class HABTrainer(SFTTrainer):
 
     def _set_signature_columns_if_needed(self) -> None:
         self._signature_columns = self.columns
+
+    def _get_train_sampler(self, train_dataset: Dataset | None = None) -> torch.utils.data.Sampler | None:
+        sampler = super()._get_train_sampler(train_dataset)
+        seed = self.args.seed if self.args.data_seed is None else self.args.data_seed
+        return SeededLengthGroupedSampler(sampler, seed) if isinstance(sampler, LengthGroupedSampler) else sampler
 
     def _get_num_items_in_batch(self, batch_samples: list[StateDict], device: torch.device) -> Tensor:
         rows = torch.tensor(float(sum(len(batch["input_ids"]) for batch in batch_samples)), device=device)

@@ -91,8 +91,8 @@ def test_two_ranks_share_a_run_and_end_alike(flags, alone, tmp_path, launcher):
         "DistributedDataParallel" if launcher == "ddp" else "DeepSpeedEngine"
     }
     solved = len(read_jsonl(tmp_path / "data/traces.jsonl"))
-    # 19 problems under 4 prompts, and 5 by 3 methods. One trace may be scored twice, to keep the ranks in step.
-    assert sum(count["prompts"] for count in counts) == 19 * 4 + 5 * 3
+    # 19 problems under 4 prompts, and 5 by 3 methods and the router. Ranks stay in step by scoring a trace twice.
+    assert sum(count["prompts"] for count in counts) == 19 * 4 + 5 * 4
     assert sum(count["scored"] for count in counts) in (solved, solved + 1)
     assert min(count["prompts"] for count in counts) > 20
     assert min(count["scored"] for count in counts) > solved / 3

@@ -51,7 +51,8 @@ def train(model, output, mode, name):
     else:
         data = {"train_dataset": toy.traces(24), "eval_dataset": toy.traces(7, seed=9)}
         trainer = BudgetTrainer(model, BudgetConfig(**fields), peft_config=peft_config, **data)
-    trainer.train(resume_from_checkpoint=str(output / "budget/checkpoint-2") if name == "resumed" else None)
+    # Step 4 is inside the second epoch, whose order of rows must be found again.
+    trainer.train(resume_from_checkpoint=str(output / "budget/checkpoint-4") if name == "resumed" else None)
     metrics = trainer.evaluate()
     trainer.save_model()
     if trainer.is_world_process_zero():

@@ -180,6 +180,14 @@ def test_resuming_gives_the_weights_of_a_straight_run(either_trainer, tmp_path, 
     )
 
 
+@pytest.mark.parametrize("order", ["random", "group_by_length", "batch_rebalance", "sequential"])
+def test_a_later_epoch_resumes_with_the_rows_that_it_had_left(either_trainer, tmp_path, order):
+    settings = {"train_sampling_strategy": order, "save_strategy": "steps", "save_steps": 6, "max_steps": 10}
+    straight = trained(either_trainer(output_dir=tmp_path / "straight", **settings))
+    resumed = either_trainer(output_dir=tmp_path / "resumed", **settings)
+    assert_same(trained(resumed, resume_from_checkpoint=str(tmp_path / "straight/checkpoint-6")), straight, atol=0)
+
+
 def test_a_streaming_dataset_trains(budget_trainer, router_trainer):
     trained(budget_trainer({"train_dataset": toy.traces().to_iterable_dataset()}))
     trained(router_trainer({"train_dataset": toy.depths().to_iterable_dataset()}, balance_classes=False))
