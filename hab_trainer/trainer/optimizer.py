@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from accelerate.utils import DummyOptim
+from accelerate.utils.deepspeed import DummyOptim
 from torch import nn
 
 

@@ -28,8 +28,12 @@ def flags(run_flags):
 @pytest.fixture(scope="module")
 def straight(flags, tmp_path_factory):
     folder = tmp_path_factory.mktemp("straight") / "run"
-    python("-m", "hab_trainer", "run", *flags, "--output_dir", folder)
+    python("-m", "tests.run.without_extras", "run", *flags, "--output_dir", folder)
     return folder
+
+
+def test_a_run_needs_no_extra(straight):
+    assert (straight / "report.json").exists()
 
 
 def test_a_run_killed_at_each_stage_ends_as_a_straight_one(flags, straight, tmp_path):
