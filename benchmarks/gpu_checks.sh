@@ -4,6 +4,8 @@
 set -uo pipefail
 cd "$(dirname "$0")/.."
 PYTHON=${PYTHON:-python}
+# On a GPU transformers would fetch kernels from the Hub.
+export USE_HUB_KERNELS=${USE_HUB_KERNELS:-NO}
 failed=0
 check() { echo "== $*"; "$PYTHON" "$@" || failed=1; }
 

@@ -66,7 +66,10 @@ def _without_dropout(root: nn.Module) -> Iterator[None]:
         for module in modes
         if getattr(module, "gradient_checkpointing", False)
     }
-    root.eval()
+    # transformers picks its kernels by the mode, and those that `eval` brings in may have no backward pass.
+    root.train()
+    for module in modes:
+        module.training = False
     for layer in checkpointers:
         layer.training = True
         # The reentrant kind forbids autograd.grad. A replay may come after this block, and must lack dropout too.
@@ -75,6 +78,7 @@ def _without_dropout(root: nn.Module) -> Iterator[None]:
     try:
         yield
     finally:
+        root.train(modes[root])
         for module, training in modes.items():
             module.training = training
         for layer, checkpointer in checkpointers.items():

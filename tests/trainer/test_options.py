@@ -6,6 +6,7 @@ import math
 import pytest
 import torch
 import transformers
+from kernels import Mode
 from peft import get_peft_model
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig, TrainerCallback
@@ -110,6 +111,17 @@ def test_evaluating_first_leaves_qlora_training_as_it_was(either_trainer):
     trainer = either_trainer(parts)
     trainer.evaluate(trainer.train_dataset)
     assert_same(trained(trainer), straight, atol=1e-6)
+
+
+@pytest.mark.parametrize("refresh", ["once", "step"])
+def test_every_pass_with_a_gradient_has_the_kernels_for_training(budget_trainer, refresh):
+    trainer, modes = budget_trainer(fisher_refresh=refresh), set()
+    lm = trainer.model.get_base_model()
+    lm.base_model.register_forward_pre_hook(lambda *_: modes.add((torch.is_grad_enabled(), lm.kernels_mode)))
+    trainer.train()
+    trainer.evaluate(toy.traces(4, seed=9))
+    assert {mode for has_gradient, mode in modes if has_gradient} == {Mode.TRAINING}
+    assert lm.kernels_mode == Mode.INFERENCE
 
 
 def test_a_whole_model_saves_as_a_plain_one(either_trainer, toy_model):
