@@ -53,6 +53,8 @@ def prepare_traces(
             raise InputError(
                 f'{where}: "prompt" holds the chat template\'s marks. With a router, give the plain question.'
             )
+        if row.get("num_steps") is not None and not str(row["num_steps"]).isdecimal():
+            raise InputError(f'{where}: "num_steps" is {row["num_steps"]!r}. Give a whole number, or leave it out.')
         chosen = int(fingerprint(seed, index), 16) % 1000 < share * 1000
         return as_served(row, scheme if chosen else None)
 
@@ -75,7 +77,7 @@ def as_served(row: dict[str, Any], scheme: DepthScheme | None) -> dict[str, Any]
         question = turns[asked]["content"]
         solution = "\n".join(turn["content"] or "" for turn in turns[asked:] if turn["role"] == "assistant")
         if not any(scheme.instruction(depth) in question for depth in DEPTHS):
-            instruction = scheme.instruction(scheme.depth(count_steps(solution)))
+            instruction = scheme.instruction(scheme.depth(int(row.get("num_steps") or count_steps(solution))))
             turns[asked]["content"] = with_instruction(question, instruction)
     return chat
 

@@ -9,8 +9,20 @@ from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer, TrainingArguments
 from trl import SFTConfig, SFTTrainer
 
-from hab_trainer import BudgetConfig, BudgetTrainer, HABPipeline, InputError, RouterConfig, RouterTrainer
+from hab_trainer import (
+    BudgetConfig,
+    BudgetTrainer,
+    DepthScheme,
+    HABPipeline,
+    InputError,
+    RouterConfig,
+    RouterTrainer,
+    prepare_budget_dataset,
+    prepare_router_dataset,
+)
 from hab_trainer.method.trace import Trace
+from hab_trainer.text.cleaning import clean_trace
+from hab_trainer.text.steps import count_steps
 from tests import toy
 from tests.pruning_checks import prune
 
@@ -133,6 +145,20 @@ def test_with_a_router_rows_get_the_instruction_that_describes_them(budget_train
         assert question in (problem["question"], problem["question"] + instruction)
         instructed += question != problem["question"]
     assert 6 <= instructed <= 18
+
+
+def test_both_stages_give_a_sample_the_same_depth(budget_trainer, router_folder):
+    sample = "".join(f"{step}. Add one more.\nThat makes {step}.\n" for step in range(1, 5)) + "The answer is 4."
+    cleaned, scheme = clean_trace(sample), DepthScheme(3, 4)
+    assert scheme.depth(count_steps(cleaned)) != scheme.depth(count_steps(sample))
+    row = {"question": "How many?", "completion": cleaned, "correct": True, "num_tokens": 9}
+    portfolio = [{**row, "num_steps": count_steps(sample)}]
+    traces, depths = prepare_budget_dataset(portfolio), prepare_router_dataset(portfolio, scheme)
+    trainer = budget_trainer({"train_dataset": traces}, router=router_folder, instruction_share=1)
+    text = trainer.processing_class.decode(trainer.train_dataset[0]["input_ids"])
+    assert scheme.instruction(depths[0]["depth"]) in text
+    with pytest.raises(InputError, match='row 1: "num_steps" is'):
+        budget_trainer({"train_dataset": traces.map(lambda row: {"num_steps": "few"})}, router=router_folder)
 
 
 def test_stage_two_can_start_from_the_router(budget_trainer, router_folder, toy_model):
