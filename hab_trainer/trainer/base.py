@@ -298,9 +298,10 @@ class HABTrainer(SFTTrainer):
                 self._save_beside_weights(Path(self.args.output_dir), state_dict, is_checkpoint=False)
 
     def _save_beside_weights(self, folder: Path, state_dict: StateDict | None, is_checkpoint: bool) -> None:
+        # First, as PEFT has just left a card here that would pass for the user's.
+        self._write_card(folder)
         self.save_parts(folder, state_dict, is_checkpoint)
         self.saved_config(is_checkpoint).save(folder)
-        self._write_card(folder)
 
     def _write_card(self, folder: Path, **details: Any) -> None:
         results = evaluation_rows(self.state.log_history, self._restored_step or self.state.global_step)

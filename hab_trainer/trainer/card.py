@@ -1,5 +1,6 @@
 """The model card of a router or a budgeted model."""
 
+import hashlib
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -13,7 +14,7 @@ from hab_trainer.text.depth import DEPTHS, DepthScheme
 from hab_trainer.text.prompts import ROUTING
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(?:/\w[\w.-]*)?")
-_BLANK_CARD = b"# Model Card for Model ID"
+_SEAL = b"\n<!-- Written by hab-trainer: "
 _METHOD = (
     "It was trained with `hab-trainer`, which builds on the Hierarchical Adaptive Budgeter of Gao et al., "
     '"Thinking Economically: A Hierarchical Framework for Adaptive-Complexity Reasoning in LLMs".'
@@ -51,8 +52,9 @@ def write_card(
         "## Results",
         _table(results) if results else "Nothing has been measured on held-out data.",
     ]
+    card = ModelCard(f"---\n{metadata.to_yaml()}\n---\n\n" + "\n\n".join(sections) + "\n")
     with replacing(folder / "README.md") as scratch:
-        ModelCard(f"---\n{metadata.to_yaml()}\n---\n\n" + "\n\n".join(sections) + "\n").save(scratch)
+        scratch.write_bytes(_sealed(str(card).encode()))
 
 
 def evaluation_rows(log_history: Sequence[Mapping[str, Any]], step: int) -> list[dict[str, Any]]:
@@ -66,10 +68,14 @@ def evaluation_rows(log_history: Sequence[Mapping[str, Any]], step: int) -> list
 
 
 def protect_readme(folder: Path) -> None:
-    """Set aside a README that is neither our card nor PEFT's blank one."""
+    """Set aside a README that is not our card, or that was edited."""
     readme = folder / "README.md"
-    if readme.exists() and not any(mark in readme.read_bytes() for mark in (_METHOD.encode(), _BLANK_CARD)):
+    if readme.exists() and (content := readme.read_bytes()) != _sealed(content.rpartition(_SEAL)[0]):
         keep_aside(readme)
+
+
+def _sealed(card: bytes) -> bytes:
+    return card + _SEAL + hashlib.sha256(card).hexdigest()[:16].encode() + b" -->\n"
 
 
 def _usage(config: SavedConfig, name: str) -> str:

@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import pytest
 from datasets import Dataset
@@ -76,3 +77,14 @@ def test_saving_keeps_the_users_readme_and_copies_only_the_router(budget_trainer
     trainer.save_model()
     assert [path.read_text() for path in tmp_path.glob("hab/README.md.*")] == ["my notes"]
     assert not (tmp_path / "hab/router/train.json").exists()
+
+
+def test_an_edited_card_is_kept(either_trainer):
+    trainer = either_trainer()
+    trainer.save_model()
+    card = Path(trainer.args.output_dir, "README.md")
+    edited = card.read_text().replace("## Use", "My notes.\n\n## Use")
+    card.write_text(edited)
+    trainer.save_model()
+    trainer.create_model_card()
+    assert [path.read_text() for path in card.parent.glob("README.md.*")] == [edited]
