@@ -1,5 +1,6 @@
 """Load models and tokenizers in the form that suits the hardware."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,8 +14,9 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel, P
 from hab_trainer.errors import InputError
 from hab_trainer.method.saved import is_adapter
 
-# Read once, as the first trainer that uses DeepSpeed sets this too.
+# Read once, as the first trainer that uses DeepSpeed sets these too.
 _LAUNCHED_FOR_DEEPSPEED = parse_flag_from_env("ACCELERATE_USE_DEEPSPEED")
+_LAUNCHER_SETTINGS = {name: value for name, value in os.environ.items() if name.startswith("ACCELERATE_DEEPSPEED")}
 
 
 def has_fast_bf16(device: torch.device) -> bool:
@@ -38,6 +40,11 @@ def must_use_cpu() -> bool:
 def processes() -> PartialState:
     """This process's device, and its place among the launched processes."""
     return PartialState(cpu=must_use_cpu())
+
+
+def launch() -> list[Any]:
+    """What the launcher decides about training, and a checkpoint depends on."""
+    return [processes().num_processes, _LAUNCHED_FOR_DEEPSPEED, _LAUNCHER_SETTINGS]
 
 
 def load_model(name: str, init_kwargs: Mapping[str, Any] | None = None) -> PreTrainedModel:

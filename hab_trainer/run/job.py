@@ -21,7 +21,7 @@ from hab_trainer.run.config import Settings
 from hab_trainer.run.folder import RunFolder
 from hab_trainer.run.result import Trained, open_repository, publish_result, upload
 from hab_trainer.run.split import split_problems
-from hab_trainer.run.stage import stage_key, train_stage
+from hab_trainer.run.stage import stage_folder, stage_key, train_stage
 from hab_trainer.storage import write_jsonl
 from hab_trainer.trainer.base import HABTrainer
 from hab_trainer.trainer.budget import BudgetTrainer
@@ -134,7 +134,7 @@ class Job:
     ) -> Path:
         rows = data["train"].to_list()
         key = stage_key(fields, self.model_key, asdict(self.settings.model), rows, router and router.name)
-        folder = self.folder.work / f"{name}-{key}"
+        folder = stage_folder(self.folder.work, f"{name}-{key}")
         fields = {**fields, "model_init_kwargs": dict(self.model_kwargs)} | ({"router": str(router)} if router else {})
         if (
             must_use_cpu()

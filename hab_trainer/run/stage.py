@@ -1,5 +1,6 @@
 """Train one stage of a run, from where it last stopped."""
 
+import logging
 import shutil
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -10,9 +11,11 @@ from accelerate.utils import release_memory
 from transformers import TrainerState
 from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
-from hab_trainer.method.loading import processes
+from hab_trainer.method.loading import launch, processes
 from hab_trainer.storage import fingerprint, write_json
 from hab_trainer.trainer.base import HABTrainer
+
+logger = logging.getLogger(__name__)
 
 # Written last, so it marks a finished stage.
 LOG_FILE = "_log.json"
@@ -24,6 +27,19 @@ def stage_key(fields: Mapping[str, Any], *inputs: Any) -> str:
     return fingerprint(
         {name: repr(value) for name, value in fields.items() if not name.startswith(_SAME_WEIGHTS)}, inputs
     )
+
+
+def stage_folder(work: Path, name: str) -> Path:
+    """A finished stage serves every launch, but a checkpoint only one like that which wrote it."""
+    if finished := sorted(work.glob(f"{name}_*/{LOG_FILE}")):
+        return finished[0].parent
+    folder = work / f"{name}_{fingerprint(launch())}"
+    if any(work.glob(f"{name}_*/checkpoint-*")) and not folder.exists() and processes().is_main_process:
+        logger.warning(
+            "This stage starts anew, as its checkpoints are from another number of processes or other DeepSpeed "
+            "settings. They are kept: launch the run as before to go on from them."
+        )
+    return folder
 
 
 def train_stage(folder: Path, make_trainer: Callable[[], HABTrainer]) -> None:

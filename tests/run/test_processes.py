@@ -104,3 +104,14 @@ def test_two_ranks_share_a_run_and_end_alike(flags, alone, tmp_path, launcher):
     assert read_jsonl(tmp_path / "data/portfolio.jsonl") == read_jsonl(alone / "data/portfolio.jsonl")
     for name in ("adapter_model.safetensors", "router/adapter_model.safetensors"):
         torch.testing.assert_close(load_file(tmp_path / name), load_file(alone / name), atol=1e-5, rtol=0)
+
+
+def test_another_launch_keeps_finished_stages_and_resumes_no_foreign_checkpoint(flags, tmp_path):
+    command = ["run", *flags, "--output_dir", tmp_path]
+    python("-m", "tests.run.killed", "STEP", 11, *command, status=-signal.SIGKILL)
+    (checkpoint,) = tmp_path.glob("work/budget-*/checkpoint-8")
+    before, after = launchers()["accelerate zero2"]
+    python(*before, "-m", "hab_trainer", *command, *after)
+    assert (tmp_path / "report.json").exists()
+    assert len(list(tmp_path.glob("work/router-*"))) == 1
+    assert checkpoint.exists()
