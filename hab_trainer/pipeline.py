@@ -8,16 +8,15 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any, Self, overload
 
-from peft import PeftConfig
 from tqdm.auto import tqdm
 
 from hab_trainer.errors import InputError
 from hab_trainer.method.generation import MAX_NEW_TOKENS, Completion, Decoding, Request, Sampler
 from hab_trainer.method.loading import load_model, load_tokenizer
 from hab_trainer.method.local import LocalSampler
-from hab_trainer.method.merging import AdapterSwitch
+from hab_trainer.method.merging import AdapterSwitch, can_share_a_base
 from hab_trainer.method.routing import predict_depths
-from hab_trainer.method.saved import ROUTER_FOLDER, SavedConfig, is_adapter, locate
+from hab_trainer.method.saved import ROUTER_FOLDER, SavedConfig, base_revision, is_adapter, locate
 from hab_trainer.method.server import ServedModel
 from hab_trainer.text.answers import extract_answer
 from hab_trainer.text.depth import DepthScheme
@@ -61,12 +60,13 @@ class HABPipeline:
         scheme = _scheme(config)
         tokenizer = load_tokenizer(str(folder), model_kwargs)
         if config and config.kind == "router":
-            load_base = cache(lambda: LocalSampler(load_model(config.base_model, model_kwargs), tokenizer, batch_size))
+            base_kwargs = base_revision(folder) | model_kwargs
+            load_base = cache(lambda: LocalSampler(load_model(config.base_model, base_kwargs), tokenizer, batch_size))
             return cls(load_base, _load_router(folder, model_kwargs), scheme)
         sampler = LocalSampler(load_model(str(folder), model_kwargs), tokenizer, batch_size)
         switch = AdapterSwitch(sampler.model) if is_adapter(folder) else None
         router = None
-        if scheme and switch and _share_a_base(folder, folder / ROUTER_FOLDER):
+        if scheme and switch and can_share_a_base(folder, folder / ROUTER_FOLDER):
             router = _add_router(switch, folder / ROUTER_FOLDER, model_kwargs)
         elif scheme:
             router = _load_router(folder / ROUTER_FOLDER, model_kwargs)
@@ -155,12 +155,6 @@ def _checked(questions: Sequence[str]) -> list[str]:
 
 def _scheme(config: SavedConfig | None) -> DepthScheme | None:
     return DepthScheme.parse(config.depth_scheme) if config and config.depth_scheme else None
-
-
-def _share_a_base(*folders: Path) -> bool:
-    if not all(map(is_adapter, folders)):
-        return False
-    return len({PeftConfig.from_pretrained(str(folder)).base_model_name_or_path for folder in folders}) == 1
 
 
 def _load_router(folder: Path, model_kwargs: dict[str, Any]) -> Router:

@@ -71,7 +71,10 @@ class Hub:
             ]
             return 200, {"files": modes}, {}
         if action == "commit":
-            added = [line["value"] for line in map(json.loads, body.splitlines()) if line["key"] == "file"]
+            lines = list(map(json.loads, body.splitlines()))
+            added = [line["value"] for line in lines if line["key"] == "file"]
+            deleted = {line["value"]["path"] for line in lines if line["key"] == "deletedFile"}
+            files = {name: content for name, content in files.items() if name not in deleted}
             self.commits[repo].append(files | {file["path"]: base64.b64decode(file["content"]) for file in added})
             return 200, {"commitUrl": f"http://{headers['Host']}/{repo}/commit/{sha}", "commitOid": sha}, {}
         if action == "tree":

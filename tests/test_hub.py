@@ -88,8 +88,10 @@ def test_a_run_pushes_its_model_and_report_and_none_of_the_problems(hub, run_fla
     command = ["-m", "hab_trainer", "run", *run_flags, "--output_dir", tmp_path / "run", "--push_to_hub", "--json"]
     client(hub, tmp_path / "home", *command, "--hub_token", "hf_wrong", status=2)
     assert not (tmp_path / "run").exists()
+    hub.commits["user/run"] = [dict.fromkeys(["model.safetensors", "router/model.safetensors", "NOTES.md"], b"old")]
     results = list(map(json.loads, client(hub, tmp_path / "home", *command, "--hub_token", TOKEN).splitlines()))
     files = hub.commits["user/run"][-1]
+    assert [name for name, content in files.items() if content == b"old"] == ["NOTES.md"]
     assert json.loads(files["report.json"])["results"] == results
     assert f"| hab | 5 | {results[2]['accuracy']:.4g} |" in files["README.md"].decode()
     assert not any(toy_model.encode() in files[name] for name in ("README.md", "report.json"))

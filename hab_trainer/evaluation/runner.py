@@ -18,7 +18,7 @@ from hab_trainer.method.generation import MAX_NEW_TOKENS, Completion, Decoding, 
 from hab_trainer.method.identity import loaded_identity, model_identity
 from hab_trainer.method.loading import processes
 from hab_trainer.method.local import load_sampler
-from hab_trainer.method.saved import SavedConfig, locate
+from hab_trainer.method.saved import SavedConfig, base_revision, locate
 from hab_trainer.pipeline import HABPipeline
 from hab_trainer.storage import fingerprint, read_jsonl, write_jsonl
 from hab_trainer.text.grading import is_correct
@@ -60,6 +60,7 @@ def evaluate(
     base = config.base_model if config else name
     # A trained repository's revision says nothing of its base model's.
     base_kwargs = {key: value for key, value in model_kwargs.items() if not (key == "revision" and config and on_hub)}
+    base_kwargs |= base_revision(found) if config else {}
     base_key = loaded_identity(model_identity(base), base_kwargs)
     load_base = cache(lambda: load_sampler(base, base_kwargs, batch_size))
 

@@ -1,29 +1,50 @@
 """Add an adapter to its base model's weights, without rounding it away."""
 
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
 import torch
-from peft import PeftModel
+from peft import PeftConfig, PeftModel
 from peft.tuners import lora
 from peft.tuners.tuners_utils import BaseTunerLayer
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
+from hab_trainer.method.saved import is_adapter
+
 _OWN = "default"
 # How many of the last bits of a float32 each half precision lacks.
 _SPARE_BITS = {torch.bfloat16: 16, torch.float16: 13}
+# The others, such as PiSSA and OLoRA, take a part out of the base weights whenever they are loaded.
+_HARMLESS_STARTS = (True, False, "gaussian", "orthogonal", "eva")
 
 
 def merged_model(model: PeftModel) -> PreTrainedModel:
     """A plain model with the adapter in its weights. `model` is used up."""
-    _merge([layer for layer in model.modules() if isinstance(layer, BaseTunerLayer)])
+    layers = [layer for layer in model.modules() if isinstance(layer, BaseTunerLayer)]
+    _untie_if_adapted(model, layers)
+    _merge(layers)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "All adapters are already merged")
         return model.merge_and_unload()
+
+
+def can_share_a_base(*folders: Path) -> bool:
+    """Whether these are adapters of one kind for one base model, which loading them leaves as it is."""
+    if not all(map(is_adapter, folders)):
+        return False
+    configs = [vars(PeftConfig.from_pretrained(str(folder))) for folder in folders]
+    bases = {(own["peft_type"], own["base_model_name_or_path"], own["revision"] or "main") for own in configs}
+    return len(bases) == 1 and all(
+        own.get("bias", "none") == "none"
+        and own.get("init_lora_weights", True) in _HARMLESS_STARTS
+        and not own.get("layer_replication")
+        for own in configs
+    )
 
 
 class AdapterSwitch:
@@ -64,6 +85,20 @@ def _is_plain_sum(layer: BaseTunerLayer, model: PeftModel) -> bool:
     weight = layer.get_base_layer().weight
     is_plain = type(weight) is nn.Parameter and weight.element_size() > 1 and not weight.is_meta
     return is_plain and weight is not model.get_input_embeddings().weight
+
+
+def _untie_if_adapted(model: PeftModel, layers: list[BaseTunerLayer]) -> None:
+    """Or what is added to the embeddings would reach the LM head too, and the other way round."""
+    adapted = {layer.get_base_layer() for layer in layers}
+    owners: dict[Tensor, list[nn.Module]] = defaultdict(list)
+    for module in model.modules():
+        if (weight := dict(module.named_parameters(recurse=False)).get("weight")) is not None:
+            owners[weight].append(module)
+    for weight, modules in owners.items():
+        if len(modules) > 1 and adapted.intersection(modules):
+            model.config.tie_word_embeddings = model.config.get_text_config().tie_word_embeddings = False
+            for module in modules[1:]:
+                module.weight = nn.Parameter(weight.clone())
 
 
 @torch.no_grad()

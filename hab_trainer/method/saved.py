@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from huggingface_hub import snapshot_download
 from huggingface_hub.errors import HfHubHTTPError
+from peft import PeftConfig
 
 from hab_trainer.errors import InputError
 from hab_trainer.storage import read_json, replacing, write_json
@@ -42,14 +43,18 @@ class SavedConfig:
         return cls(**read_json(folder / CONFIG_FILE)) if (folder / CONFIG_FILE).exists() else None
 
 
+def repository_patterns(with_weights: bool = True) -> list[str]:
+    """The files of a model and of its router."""
+    own = _OTHER_FILES + _WEIGHT_FILES * with_weights
+    return own + [f"{ROUTER_FOLDER}/{pattern}" for pattern in own]
+
+
 def locate(name: str | os.PathLike[str], with_weights: bool = True, **hub_kwargs: Any) -> Path:
     """The folder of a model, which is downloaded if `name` is a Hub name."""
     if Path(name).expanduser().is_dir():
         return Path(name).expanduser()
-    wanted = _OTHER_FILES + _WEIGHT_FILES * with_weights
-    wanted += [f"{ROUTER_FOLDER}/{pattern}" for pattern in wanted]
     try:
-        return Path(snapshot_download(str(name), allow_patterns=wanted, **hub_kwargs))
+        return Path(snapshot_download(str(name), allow_patterns=repository_patterns(with_weights), **hub_kwargs))
     except (OSError, ValueError, HfHubHTTPError) as error:
         raise InputError(f"{name} is no folder, and no model of that name could be downloaded: {error}") from error
 
@@ -61,6 +66,12 @@ def model_files(folder: Path) -> list[Path]:
 
 def is_adapter(folder: Path) -> bool:
     return (folder / "adapter_config.json").exists()
+
+
+def base_revision(folder: Path) -> dict[str, Any]:
+    """For `from_pretrained`: the revision of its base model that an adapter names, if any."""
+    revision = PeftConfig.from_pretrained(str(folder)).revision if is_adapter(folder) else None
+    return {"revision": revision} if revision else {}
 
 
 def copy_model(source: Path, target: Path) -> None:

@@ -9,7 +9,7 @@ from huggingface_hub import HfApi
 from huggingface_hub.errors import HfHubHTTPError
 
 from hab_trainer.errors import InputError
-from hab_trainer.method.saved import ROUTER_FOLDER, SavedConfig, is_adapter, model_files
+from hab_trainer.method.saved import ROUTER_FOLDER, SavedConfig, is_adapter, model_files, repository_patterns
 from hab_trainer.run.config import RunConfig, Settings
 from hab_trainer.run.folder import RunFolder
 from hab_trainer.run.stage import LOG_FILE
@@ -80,6 +80,8 @@ def upload(root: Path, files: list[str], repo_id: str, settings: Settings) -> No
         repo_id=repo_id,
         folder_path=root,
         allow_patterns=files,
+        # An earlier adapter would be loaded in place of a whole model.
+        delete_patterns=repository_patterns(),
         revision=settings.training.get("hub_revision"),
         commit_message="Add the model, its router and its report",
     )

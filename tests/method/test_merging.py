@@ -4,7 +4,7 @@ from peft import get_peft_model
 from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
 from hab_trainer.method.loading import load_model
-from hab_trainer.method.merging import AdapterSwitch, merged_model
+from hab_trainer.method.merging import AdapterSwitch, can_share_a_base, merged_model
 from tests import toy
 
 IDS = torch.arange(20)[None]
@@ -83,3 +83,32 @@ def test_generating_runs_no_adapter_layer(toy_model, tmp_path):
     AdapterSwitch(model)
     model(IDS)
     assert not calls
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"target_modules": ["embed_tokens", "v_proj"]},
+        {"target_modules": ["lm_head"]},
+        {"target_modules": ["embed_tokens", "v_proj"], "ensure_weight_tying": True},
+        {"modules_to_save": ["lm_head"]},
+        {"trainable_token_indices": [3, 4]},
+    ],
+    ids=str,
+)
+@torch.no_grad()
+def test_a_model_with_tied_embeddings_is_exported_as_it_answers(tmp_path, changes):
+    toy.save_random_model(tmp_path / "tied", toy.build_tokenizer(), tie_word_embeddings=True)
+    adapter, exact = random_adapter(tmp_path / "tied", tmp_path / "own", **changes), {"dtype": "float32"}
+    merged_model(load_model(adapter, exact)).save_pretrained(tmp_path / "merged")
+    torch.testing.assert_close(*(load_model(str(name), exact)(IDS).logits for name in (tmp_path / "merged", adapter)))
+
+
+@pytest.mark.parametrize(
+    "changes", [{}, {"init_lora_weights": "pissa"}, {"init_lora_weights": "olora"}, {"bias": "all"}], ids=str
+)
+def test_adapters_that_change_their_base_do_not_share_it(toy_model, tmp_path, changes):
+    folders = tmp_path / "plain", tmp_path / "changed"
+    random_adapter(toy_model, folders[0])
+    random_adapter(toy_model, folders[1], **changes)
+    assert can_share_a_base(*folders) == can_share_a_base(*folders[::-1]) == (not changes)
