@@ -3,22 +3,21 @@
 import argparse
 import json
 from tempfile import TemporaryDirectory
-from typing import Any
 
 from trl import ModelConfig, get_peft_config
 
 from hab_trainer import RouterConfig, RouterTrainer, prepare_router_dataset
-from hab_trainer.run.config import MODEL_DEFAULTS, TRAINING_DEFAULTS
+from hab_trainer.run.config import MODEL_DEFAULTS, ROUTER_DEFAULTS, TRAINING_DEFAULTS
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
     parser.add_argument("--dataset", required=True, help="Problems with worked solutions.")
     args = parser.parse_args()
     split = prepare_router_dataset(args.dataset).train_test_split(train_size=800, test_size=400, seed=42)
     with TemporaryDirectory() as scratch:
-        fields: dict[str, Any] = {**TRAINING_DEFAULTS, "num_train_epochs": 1, "activation_checkpointing": False}
+        fields = TRAINING_DEFAULTS | ROUTER_DEFAULTS | {"num_train_epochs": 1, "activation_checkpointing": False}
         config = RouterConfig(scratch, **fields)
         lora = get_peft_config(ModelConfig(**MODEL_DEFAULTS))
         trainer = RouterTrainer(args.model, config, train_dataset=split["train"], peft_config=lora)

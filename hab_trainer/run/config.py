@@ -21,6 +21,8 @@ TRAINING_DEFAULTS: dict[str, Any] = {
     "save_steps": 100,
     "save_total_limit": 2,
 }
+# A question's length says much about its depth, so batches of like length would each pull the router one way.
+ROUTER_DEFAULTS: dict[str, Any] = {"train_sampling_strategy": "random"}
 MODEL_DEFAULTS: dict[str, Any] = {
     "use_peft": True,
     "lora_dropout": 0.0,
@@ -89,7 +91,8 @@ class Settings:
         known = {own.name for own in fields(RouterConfig)}
         shared = {name: value for name, value in self.budget_fields().items() if name in known}
         own = {"learning_rate": self.run.router_learning_rate, "num_train_epochs": self.run.router_num_train_epochs}
-        return shared | own
+        defaults = {name: value for name, value in ROUTER_DEFAULTS.items() if name not in self.training}
+        return shared | defaults | own
 
     def peft_config(self) -> PeftConfig | None:
         config = get_peft_config(self.model)
