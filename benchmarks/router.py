@@ -3,6 +3,7 @@
 import argparse
 import json
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from trl import ModelConfig, get_peft_config
 
@@ -17,8 +18,8 @@ def main() -> None:
     args = parser.parse_args()
     split = prepare_router_dataset(args.dataset).train_test_split(train_size=800, test_size=400, seed=42)
     with TemporaryDirectory() as scratch:
-        fields = TRAINING_DEFAULTS | ROUTER_DEFAULTS | {"num_train_epochs": 1, "activation_checkpointing": False}
-        config = RouterConfig(scratch, **fields)
+        quick: dict[str, Any] = {"num_train_epochs": 1, "activation_checkpointing": False}
+        config = RouterConfig(scratch, **TRAINING_DEFAULTS | ROUTER_DEFAULTS | quick)
         lora = get_peft_config(ModelConfig(**MODEL_DEFAULTS))
         trainer = RouterTrainer(args.model, config, train_dataset=split["train"], peft_config=lora)
         trainer.train()

@@ -1,49 +1,42 @@
 """Train a language model to reason in fewer tokens with the Hierarchical Adaptive Budgeter."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+# These load on first use, so that importing the package does not import torch.
+__lazy_modules__ = [
+    "hab_trainer.data.datasets",
+    "hab_trainer.data.portfolio",
+    "hab_trainer.evaluation.runner",
+    "hab_trainer.pipeline",
+    "hab_trainer.text.depth",
+    "hab_trainer.text.grading",
+    "hab_trainer.trainer.budget",
+    "hab_trainer.trainer.configs",
+    "hab_trainer.trainer.router",
+]
 
-if TYPE_CHECKING:
-    from hab_trainer.data.datasets import prepare_budget_dataset as prepare_budget_dataset
-    from hab_trainer.data.datasets import prepare_router_dataset as prepare_router_dataset
-    from hab_trainer.data.portfolio import sample_portfolio as sample_portfolio
-    from hab_trainer.errors import InputError as InputError
-    from hab_trainer.evaluation.runner import evaluate as evaluate
-    from hab_trainer.pipeline import HABPipeline as HABPipeline
-    from hab_trainer.pipeline import Solution as Solution
-    from hab_trainer.text.depth import DepthScheme as DepthScheme
-    from hab_trainer.text.grading import is_correct as is_correct
-    from hab_trainer.trainer.budget import BudgetTrainer as BudgetTrainer
-    from hab_trainer.trainer.configs import BudgetConfig as BudgetConfig
-    from hab_trainer.trainer.configs import RouterConfig as RouterConfig
-    from hab_trainer.trainer.router import RouterTrainer as RouterTrainer
+from hab_trainer.data.datasets import prepare_budget_dataset, prepare_router_dataset
+from hab_trainer.data.portfolio import sample_portfolio
+from hab_trainer.errors import InputError
+from hab_trainer.evaluation.runner import evaluate
+from hab_trainer.pipeline import HABPipeline, Solution
+from hab_trainer.text.depth import DepthScheme
+from hab_trainer.text.grading import is_correct
+from hab_trainer.trainer.budget import BudgetTrainer
+from hab_trainer.trainer.configs import BudgetConfig, RouterConfig
+from hab_trainer.trainer.router import RouterTrainer
 
 __version__ = "0.1.0"
-
-# Exports load on first use, so that importing the package does not import torch.
-_MODULES = {
-    "BudgetConfig": "trainer.configs",
-    "BudgetTrainer": "trainer.budget",
-    "DepthScheme": "text.depth",
-    "HABPipeline": "pipeline",
-    "InputError": "errors",
-    "RouterConfig": "trainer.configs",
-    "RouterTrainer": "trainer.router",
-    "Solution": "pipeline",
-    "evaluate": "evaluation.runner",
-    "is_correct": "text.grading",
-    "prepare_budget_dataset": "data.datasets",
-    "prepare_router_dataset": "data.datasets",
-    "sample_portfolio": "data.portfolio",
-}
-__all__ = list(_MODULES)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return __all__
+__all__ = [
+    "BudgetConfig",
+    "BudgetTrainer",
+    "DepthScheme",
+    "HABPipeline",
+    "InputError",
+    "RouterConfig",
+    "RouterTrainer",
+    "Solution",
+    "evaluate",
+    "is_correct",
+    "prepare_budget_dataset",
+    "prepare_router_dataset",
+    "sample_portfolio",
+]

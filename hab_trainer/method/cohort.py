@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import takewhile
 from math import inf
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -60,7 +60,7 @@ class Cohort:
         self._mask, self.logits = self._mask[indices], self.logits[indices.to(self.logits.device)]
         self._cache.reorder_cache(indices)
 
-    def join(self, others: Sequence["Cohort"]) -> None:
+    def join(self, others: Sequence[Self]) -> None:
         """Take in the rows of `others` after our own, and free the room that rows have left."""
         cohorts = [self, *others]
         width = max(int(cohort._mask.sum(1).max()) for cohort in cohorts)
@@ -122,7 +122,7 @@ class _RoomyLayer(DynamicLayer):
         self._room = [room[: len(rows)] for room in self._room]
         self.keys, self.values = self.keys[: len(rows)], self.values[: len(rows)]
 
-    def gather(self, layers: Sequence["_RoomyLayer"], places: Sequence[Tensor]) -> None:
+    def gather(self, layers: Sequence[Self], places: Sequence[Tensor]) -> None:
         """Hold the rows of all `layers`. `places` gives, for each, the (rows, tokens) to take."""
 
         def pick(states: Tensor, row_places: Tensor) -> Tensor:

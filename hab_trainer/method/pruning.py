@@ -50,7 +50,7 @@ def select_tokens(
     for candidate in np.lexsort((-scores, steps)):
         if spent + sizes[candidate] <= allowed[steps[candidate]] + _ROUNDING:
             chosen[candidate] = True
-            spent += sizes[candidate]
+            spent += int(sizes[candidate])
     keep[places[chosen[unit_of]]] = True
     return keep | ~trace.is_reply
 
@@ -58,7 +58,7 @@ def select_tokens(
 def _spare_budgets(budgets: Floats, protected: Floats) -> Floats:
     """What each step has left for free text. Where protected text overruns a budget, all other steps share the cost."""
     spare = np.maximum(budgets - protected, 0)
-    return spare * max(budgets.sum() - protected.sum(), 0) / max(spare.sum(), 1)
+    return spare * max(float(budgets.sum() - protected.sum()), 0) / max(float(spare.sum()), 1)
 
 
 def lost_fisher_share(trace: Trace, fisher: Floats, lost: Mask) -> Floats:

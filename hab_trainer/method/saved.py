@@ -4,7 +4,7 @@ import os
 import shutil
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from huggingface_hub import snapshot_download
 from huggingface_hub.errors import HfHubHTTPError
@@ -38,7 +38,7 @@ class SavedConfig:
         write_json(folder / CONFIG_FILE, asdict(self))
 
     @classmethod
-    def load(cls, folder: Path) -> "SavedConfig | None":
+    def load(cls, folder: Path) -> Self | None:
         """None for a model that no HAB trainer saved."""
         return cls(**read_json(folder / CONFIG_FILE)) if (folder / CONFIG_FILE).exists() else None
 

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,7 +34,7 @@ class Trace:
     hold: Ints
 
     @classmethod
-    def from_row(cls, row: Mapping[str, Sequence[int]]) -> "Trace":
+    def from_row(cls, row: Mapping[str, Sequence[int]]) -> Self:
         return cls(*(np.asarray(row[column], dtype=np.int64) for column in TRACE_COLUMNS))
 
     @property

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import accumulate, combinations
+from typing import Self
 
 from hab_trainer.errors import InputError
 
@@ -26,7 +27,7 @@ class DepthScheme:
         return f"{self.short_max},{self.medium_max}"
 
     @classmethod
-    def parse(cls, scheme: "str | DepthScheme") -> "DepthScheme":
+    def parse(cls, scheme: str | Self) -> Self:
         """One of the paper's presets, "gsm8k" or "math", or two thresholds such as "2,4"."""
         if scheme in _PRESETS:
             return cls(*_PRESETS[str(scheme)])
@@ -36,7 +37,7 @@ class DepthScheme:
         return cls(int(short_max), int(medium_max))
 
     @classmethod
-    def balanced(cls, step_counts: Iterable[int]) -> "DepthScheme":
+    def balanced(cls, step_counts: Iterable[int]) -> Self:
         """The thresholds that share these step counts most evenly among the three depths."""
         counts = Counter(step_counts)
         values = sorted(counts)

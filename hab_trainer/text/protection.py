@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from enum import IntEnum
 
 from hab_trainer.text.answers import NUMBER, canonical, find_answer, results_of
@@ -67,8 +68,7 @@ def _numbers(text: str) -> set[str]:
 
 
 def _is_json(text: str) -> bool:
-    try:
+    with suppress(ValueError, RecursionError):
         json.loads(text)
-    except (ValueError, RecursionError):
-        return False
-    return True
+        return True
+    return False

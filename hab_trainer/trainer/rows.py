@@ -3,7 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 from datasets import Dataset, IterableDataset
@@ -15,7 +15,7 @@ from hab_trainer.trainer.configs import HABConfig
 
 logger = logging.getLogger(__name__)
 
-Rows: TypeAlias = Dataset | IterableDataset
+type Rows = Dataset | IterableDataset
 
 
 def first_row(dataset: Rows, name: str) -> dict[str, Any]:

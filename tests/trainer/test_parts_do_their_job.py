@@ -81,4 +81,4 @@ def test_the_router_beats_the_majority_and_predicts_every_class(router_trainer, 
     assert metrics["eval_accuracy"] > metrics["eval_majority_accuracy"] + 0.2
     assert min(metrics[f"eval_predicted_{depth}"] for depth in ("short", "medium", "long")) > 0.05
     served = HABPipeline.from_pretrained(router_folder, dtype="float32").route(list(held_out["prompt"]))
-    assert fmean(map(str.__eq__, served, held_out["depth"])) == pytest.approx(metrics["eval_accuracy"])
+    assert fmean(map(str.__eq__, served, held_out["depth"], strict=True)) == pytest.approx(metrics["eval_accuracy"])
