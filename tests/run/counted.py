@@ -8,13 +8,13 @@ from hab_trainer import BudgetTrainer
 from hab_trainer.cli.main import main
 from hab_trainer.method.cohort import Cohort
 
-counts = {"rank": int(os.environ["RANK"]), "prompts": 0, "scored": 0}
+counts = {"rank": int(os.environ["RANK"]), "rows": 0, "scored": 0}
 start, score = Cohort.__init__, BudgetTrainer._score
 
 
-def counted_start(cohort, model, prompts, *args):
-    counts["prompts"] += len(prompts)
-    start(cohort, model, prompts, *args)
+def counted_start(cohort, model, prompts, repeats):
+    counts["rows"] += sum(repeats)
+    start(cohort, model, prompts, repeats)
 
 
 def counted_score(trainer, traces):

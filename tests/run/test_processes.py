@@ -95,10 +95,10 @@ def test_two_ranks_share_a_run_and_end_alike(flags, alone, tmp_path, launcher):
         "DistributedDataParallel" if launcher == "ddp" else "DeepSpeedEngine"
     }
     solved = len(read_jsonl(tmp_path / "data/traces.jsonl"))
-    # 19 problems under 4 prompts, and 5 by 3 methods and the router. Ranks stay in step by scoring a trace twice.
-    assert sum(count["prompts"] for count in counts) == 19 * 4 + 5 * 4
+    # 19 problems 6 times each, and 5 by 3 methods and the router. Ranks stay in step by scoring a trace twice.
+    assert sum(count["rows"] for count in counts) == 19 * 6 + 5 * 4
     assert sum(count["scored"] for count in counts) in (solved, solved + 1)
-    assert min(count["prompts"] for count in counts) > 20
+    assert min(count["rows"] for count in counts) > 50
     assert min(count["scored"] for count in counts) > solved / 3
 
     assert read_jsonl(tmp_path / "data/portfolio.jsonl") == read_jsonl(alone / "data/portfolio.jsonl")
@@ -110,8 +110,7 @@ def test_another_launch_keeps_finished_stages_and_resumes_no_foreign_checkpoint(
     command = ["run", *flags, "--output_dir", tmp_path]
     python("-m", "tests.run.killed", "STEP", 11, *command, status=-signal.SIGKILL)
     (checkpoint,) = tmp_path.glob("work/budget-*/checkpoint-8")
-    before, after = launchers()["accelerate zero2"]
-    python(*before, "-m", "hab_trainer", *command, *after)
+    python(*ranks(2), "-m", "hab_trainer", *command)
     assert (tmp_path / "report.json").exists()
     assert len(list(tmp_path.glob("work/router-*"))) == 1
     assert checkpoint.exists()
