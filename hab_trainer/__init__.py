@@ -5,6 +5,7 @@ __lazy_modules__ = [
     "hab_trainer.data.datasets",
     "hab_trainer.data.portfolio",
     "hab_trainer.evaluation.runner",
+    "hab_trainer.evaluation.saving",
     "hab_trainer.pipeline",
     "hab_trainer.text.depth",
     "hab_trainer.text.grading",
@@ -17,6 +18,7 @@ from hab_trainer.data.datasets import prepare_budget_dataset, prepare_router_dat
 from hab_trainer.data.portfolio import sample_portfolio
 from hab_trainer.errors import InputError
 from hab_trainer.evaluation.runner import evaluate
+from hab_trainer.evaluation.saving import regrade
 from hab_trainer.pipeline import HABPipeline, Solution
 from hab_trainer.text.depth import DepthScheme
 from hab_trainer.text.grading import is_correct
@@ -38,5 +40,6 @@ __all__ = [
     "is_correct",
     "prepare_budget_dataset",
     "prepare_router_dataset",
+    "regrade",
     "sample_portfolio",
 ]

@@ -4,6 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
+from hab_trainer.data.training_record import TrainingRecord
 from hab_trainer.errors import InputError
 from hab_trainer.method.loading import load_model, load_tokenizer
 from hab_trainer.method.merging import merged_model
@@ -29,6 +30,7 @@ def export(name: str | os.PathLike[str], output_dir: str | os.PathLike[str], dty
         load_tokenizer(str(folder)).save_pretrained(scratch)
         if config:
             config.save(scratch)
+            TrainingRecord.load(folder).save(scratch)
             shutil.copyfile(folder / BUDGETER_FILE, scratch / BUDGETER_FILE)
             if config.depth_scheme:
                 copy_model(folder / ROUTER_FOLDER, scratch / ROUTER_FOLDER)

@@ -11,13 +11,13 @@ from typing import Any, Self, overload
 from tqdm.auto import tqdm
 
 from hab_trainer.errors import InputError
-from hab_trainer.method.generation import MAX_NEW_TOKENS, Completion, Decoding, Request, Sampler
+from hab_trainer.method.generation import MAX_NEW_TOKENS, Completion, Decoding, Request, Sampler, token_cap
 from hab_trainer.method.loading import load_model, load_tokenizer
 from hab_trainer.method.local import LocalSampler
 from hab_trainer.method.merging import AdapterSwitch, can_share_a_base
 from hab_trainer.method.routing import predict_depths
 from hab_trainer.method.saved import ROUTER_FOLDER, SavedConfig, base_revision, is_adapter, locate
-from hab_trainer.method.server import ServedModel
+from hab_trainer.method.server import ServedModel, Server
 from hab_trainer.text.answers import extract_answer
 from hab_trainer.text.depth import DepthScheme
 from hab_trainer.text.prompts import build_prompt
@@ -37,7 +37,14 @@ class Solution:
 class HABPipeline:
     """The router picks a depth, its instruction joins the question, and the model answers."""
 
-    def __init__(self, load_sampler: Callable[[], Sampler], router: Router | None, scheme: DepthScheme | None) -> None:
+    def __init__(
+        self,
+        load_sampler: Callable[[], Sampler],
+        router: Router | None,
+        scheme: DepthScheme | None,
+        max_new_tokens: int = MAX_NEW_TOKENS,
+    ) -> None:
+        self.max_new_tokens = max_new_tokens
         self.load_sampler = load_sampler
         self.scheme = scheme
         self._router = router
@@ -62,7 +69,7 @@ class HABPipeline:
         if config and config.kind == "router":
             base_kwargs = base_revision(folder) | model_kwargs
             load_base = cache(lambda: LocalSampler(load_model(config.base_model, base_kwargs), tokenizer, batch_size))
-            return cls(load_base, _load_router(folder, model_kwargs), scheme)
+            return cls(load_base, _load_router(folder, model_kwargs), scheme, token_cap(tokenizer))
         sampler = LocalSampler(load_model(str(folder), model_kwargs), tokenizer, batch_size)
         switch = AdapterSwitch(sampler.model) if is_adapter(folder) else None
         router = None
@@ -70,7 +77,7 @@ class HABPipeline:
             router = _add_router(switch, folder / ROUTER_FOLDER, model_kwargs)
         elif scheme:
             router = _load_router(folder / ROUTER_FOLDER, model_kwargs)
-        return cls(lambda: sampler, router, scheme)
+        return cls(lambda: sampler, router, scheme, token_cap(tokenizer))
 
     @classmethod
     def from_server(
@@ -84,9 +91,9 @@ class HABPipeline:
         """Send both calls to an OpenAI-compatible server that holds the adapters of `name` under these names."""
         folder = locate(name, with_weights=False)
         scheme = _scheme(SavedConfig.load(folder))
-        sampler = ServedModel(base_url, served_model, api_key)
-        router = partial(ServedModel(base_url, served_router, api_key).route, load_tokenizer(str(folder)))
-        return cls(lambda: sampler, router if scheme else None, scheme)
+        server, tokenizer = Server(base_url, api_key or os.environ.get("HAB_API_KEY")), load_tokenizer(str(folder))
+        sampler, router = (ServedModel(server, served, tokenizer) for served in (served_model, served_router))
+        return cls(lambda: sampler, router.route if scheme else None, scheme, token_cap(tokenizer))
 
     def route(self, questions: Sequence[str]) -> list[str]:
         """The depth of each question: "short", "medium" or "long"."""
@@ -124,13 +131,13 @@ class HABPipeline:
         self,
         questions: Sequence[str],
         depth: str | None = None,
-        max_new_tokens: int = MAX_NEW_TOKENS,
+        max_new_tokens: int | None = None,
         temperature: float = 0.0,
         seed: int = 42,
         show_progress: bool = False,
     ) -> list[Solution]:
         """`depth` overrules the router. A `temperature` of 0 is greedy."""
-        decoding = Decoding(max_new_tokens, temperature, seed)
+        decoding = Decoding(self.max_new_tokens if max_new_tokens is None else max_new_tokens, temperature, seed)
         completions: dict[int, list[Completion]] = {}
         with self._lock, tqdm(desc="Solving", total=len(questions), disable=not show_progress) as progress:
             plan = self.plan(questions, depth)
@@ -140,7 +147,7 @@ class HABPipeline:
         firsts = [completions[index][0] for index in range(len(plan))]
         return [
             Solution(text, extract_answer(text), chosen, num_tokens, finished)
-            for (text, num_tokens, finished), (chosen, _) in zip(firsts, plan, strict=True)
+            for (text, num_tokens, finished, _), (chosen, _) in zip(firsts, plan, strict=True)
         ]
 
 

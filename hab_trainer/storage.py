@@ -12,6 +12,7 @@ from typing import Any
 from hab_trainer.errors import InputError
 
 FORMAT_VERSION = 1
+RUN_MANIFEST = "hab_run.json"  # It marks the output folder of `hab run`.
 
 
 def fingerprint(*values: Any) -> str:
@@ -52,6 +53,11 @@ def read_jsonl(path: Path) -> list[Any]:
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def public_name(model: str) -> str:
+    """A model's name without the path that leads to it, for reports that are passed on."""
+    return Path(model).resolve().name if Path(model).exists() else model
 
 
 def keep_aside(path: Path) -> None:

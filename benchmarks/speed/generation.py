@@ -79,7 +79,9 @@ def compare_sampling(label: str, model: Model, questions: Sequence[str], cap: in
 
 def our_portfolio(model: Model, problems: Sequence[Problem], config: SamplingConfig, batch_size: int) -> Work:
     sampler = LocalSampler(*model.load(), batch_size)
-    return lambda: prepare_budget_dataset(build_portfolio(lambda: sampler, problems, DepthScheme(), config)).to_list()
+    return lambda: prepare_budget_dataset(
+        build_portfolio(lambda: sampler, problems, DepthScheme(), config).rows
+    ).to_list()
 
 
 def compare_giving_up(label: str, model: Model, problems: Sequence[Problem], cap: int) -> None:

@@ -18,7 +18,7 @@ def main(argv: list[str], **about: Any) -> None:
     parser.add_argument("--dataset", help="A file of questions. It needs no answers.")
     parser.add_argument("--question_column", help="Needed only if the column has an unusual name.")
     parser.add_argument("--depth", choices=DEPTHS, help="Overrule the router.")
-    parser.add_argument("--max_new_tokens", type=int, default=MAX_NEW_TOKENS, help="Default: %(default)s.")
+    parser.add_argument("--max_new_tokens", type=int, help="Default: 1024, or 16384 for a reasoning model.")
     parser.add_argument("--temperature", type=float, default=0.0, help="Default: greedy.")
     parser.add_argument("--seed", type=int, default=42)
     parser.add_argument("--generation_batch_size", type=int, default=128, help="Rows generated at once.")
@@ -28,12 +28,15 @@ def main(argv: list[str], **about: Any) -> None:
     if bool(args.questions) == bool(args.dataset):
         parser.error("give either questions or --dataset")
     questions = args.questions or load_questions(args.dataset, args.question_column)
-    decoding = Decoding(args.max_new_tokens, args.temperature, args.seed)
+    # This refuses impossible values before a model loads.
+    Decoding(MAX_NEW_TOKENS if args.max_new_tokens is None else args.max_new_tokens, args.temperature)
     if args.server:
         pipeline = HABPipeline.from_server(args.model, args.server)
     else:
         pipeline = HABPipeline.from_pretrained(args.model, args.generation_batch_size)
-    solutions = pipeline.solve(questions, args.depth, **asdict(decoding), show_progress=len(questions) > 1)
+    solutions = pipeline.solve(
+        questions, args.depth, args.max_new_tokens, args.temperature, args.seed, show_progress=len(questions) > 1
+    )
     for question, solution in zip(questions, solutions, strict=True):
         if args.json:
             print_json([{"question": question, **asdict(solution)}])

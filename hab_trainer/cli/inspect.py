@@ -7,8 +7,8 @@ from rich.console import Console
 from rich.text import Text
 
 from hab_trainer.cli.printing import add_json_flag, print_json, printable
+from hab_trainer.evaluation.inspection import inspect_rows
 from hab_trainer.method.pruning import PruningUnit
-from hab_trainer.run.inspection import inspect_rows
 
 
 def main(argv: list[str], **about: Any) -> None:
@@ -17,12 +17,13 @@ def main(argv: list[str], **about: Any) -> None:
     parser.add_argument("--dataset", required=True, help='Rows with "prompt" and "completion", or "messages".')
     parser.add_argument("--retention", type=float, default=0.5, help="The share of tokens to keep. Default: 0.5.")
     parser.add_argument("--pruning_unit", choices=get_args(PruningUnit), default="sentence")
+    parser.add_argument("--prune_reply", action="store_true", help="Prune the reply after a think block too.")
     parser.add_argument("--max_rows", type=int, help="Show the first so many rows.")
     add_json_flag(parser)
     args = parser.parse_args(argv)
     if args.max_rows is not None and args.max_rows < 1:
         parser.error("--max_rows must be at least 1")
-    rows = inspect_rows(args.model, args.dataset, args.retention, args.pruning_unit, args.max_rows)
+    rows = inspect_rows(args.model, args.dataset, args.retention, args.pruning_unit, args.max_rows, args.prune_reply)
     if args.json:
         print_json(rows)
         return

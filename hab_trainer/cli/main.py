@@ -15,6 +15,7 @@ COMMANDS = {
     "check": "Show how a dataset is understood. Loads no model.",
     "prepare": "Sample solutions and write the datasets of both stages.",
     "generate": "Answer questions with a trained model.",
+    "evaluate": "Compare a model's accuracy and tokens with those of other methods, and write a report.",
     "inspect": "Show what pruning would drop from given solutions.",
     "export": "Merge a trained adapter into its base model.",
 }
@@ -39,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"hab {command}: {printable(str(error))}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        resumes = " Give the same command again to go on." if command in ("run", "prepare") else ""
+        resumes = " Give the same command again to go on." if command in ("run", "prepare", "evaluate") else ""
         print(f"Stopped.{resumes}", file=sys.stderr)
         return 130
     return 0

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_WIDE = 200
 
 
 def printable(text: str) -> str:
@@ -23,7 +24,7 @@ def print_json(rows: Iterable[Mapping[str, Any]]) -> None:
         print(json.dumps(row), flush=True)
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], wrap: bool = True) -> None:
     from rich import box
     from rich.console import Console
     from rich.table import Table
@@ -31,4 +32,4 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     table = Table(*header, box=box.SIMPLE_HEAD)
     for row in rows:
         table.add_row(*map(printable, row))
-    Console(markup=False, emoji=False, highlight=False).print(table)
+    Console(markup=False, emoji=False, highlight=False, width=None if wrap else _WIDE).print(table)

@@ -36,7 +36,7 @@ def parse_settings(argv: list[str], **about: Any) -> tuple[Settings, bool]:
             action.help = argparse.SUPPRESS
         elif default not in (None, argparse.SUPPRESS):
             action.help = f"{action.help} (default: {default})"
-        if action.dest in ("target_retention", "budgeter_learning_rate"):
+        if action.dest in ("target_retention", "budgeter_learning_rate", "fixed_efficiency_weight"):
             action.type = number_or_none
         # Only what the user set is passed on.
         action.default = argparse.SUPPRESS

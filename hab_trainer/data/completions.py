@@ -1,7 +1,8 @@
 """Generation that is shared among the launched processes and survives an interruption."""
 
 import os
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import astuple
 from pathlib import Path
 
@@ -33,18 +34,29 @@ def complete(
     if missing:
         missing_keys = list(missing)
         share = slice(state.process_index, None, state.num_processes)
-        batches = load_sampler().stream(list(missing.values()), decoding, share)
+        batches = _timed(load_sampler().stream(list(missing.values()), decoding, share))
         ours: dict[str, list[Completion]] = {}
         cached = len(keys) - len(missing)
         with tqdm(desc=description, total=len(keys), initial=cached, disable=not state.is_main_process) as progress:
             for batch in batches:
                 finished = {missing_keys[index]: completions for index, completions in batch.items()}
-                if cache_dir:
-                    write_jsonl(Path(cache_dir, f"{fingerprint(list(finished))}.jsonl"), finished.items())
+                # What a server left empty is asked again next time.
+                whole = {key: own for key, own in finished.items() if all(sample.num_tokens for sample in own)}
+                if cache_dir and whole:
+                    write_jsonl(Path(cache_dir, f"{fingerprint(list(whole))}.jsonl"), whole.items())
                 ours |= finished
                 progress.update(min(len(finished) * state.num_processes, len(keys) - progress.n))
         done.update(gather_object(list(ours.items())))
     return [done[key] for key in keys]
+
+
+def _timed(batches: Iterator[dict[int, list[Completion]]]) -> Iterator[dict[int, list[Completion]]]:
+    start = time.perf_counter()
+    for batch in batches:
+        tokens = sum(sample.num_tokens for own in batch.values() for sample in own)
+        rate = (time.perf_counter() - start) / max(tokens, 1)
+        yield {index: [one._replace(seconds=rate * one.num_tokens) for one in own] for index, own in batch.items()}
+        start = time.perf_counter()
 
 
 def _key(request: Request, decoding: Decoding) -> str:

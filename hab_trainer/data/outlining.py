@@ -3,6 +3,7 @@
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import accumulate, groupby, pairwise
 
 from tokenizers.decoders import DecodeStream
@@ -12,6 +13,7 @@ from trl.trainer.sft_trainer import common_prefix_length
 from hab_trainer.method.trace import CONTEXT, IGNORED, TRACE_COLUMNS
 from hab_trainer.text.protection import Hold, hold_words
 from hab_trainer.text.steps import Word, split_words
+from hab_trainer.text.thinking import has_thinking, reply_start
 
 
 class Outliner:
@@ -20,10 +22,12 @@ class Outliner:
     Replies are the labelled stretches. Where one spans a whole chat, the template's own marks find the assistant turns.
     """
 
-    def __init__(self, tokenizer: PreTrainedTokenizerBase) -> None:
+    def __init__(self, tokenizer: PreTrainedTokenizerBase, prune_reply: bool = False) -> None:
         self.tokenizer = tokenizer
+        self.prune_reply = prune_reply
         self._reply_header, end_of_turn = _turn_marks(tokenizer)
         self._stop_ids = {tokenizer.eos_token_id, *end_of_turn}
+        self.ending: list[int] = end_of_turn or [tokenizer.eos_token_id]
 
     def __call__(self, input_ids: Sequence[int], labels: Sequence[int]) -> dict[str, list[int]]:
         """The columns end with the last reply, and are empty if there is none."""
@@ -35,7 +39,7 @@ class Outliner:
             question = "".join(pieces[len(marks) : start])
             marks += [(CONTEXT, CONTEXT, CONTEXT, Hold.PROTECTED)] * (start - len(marks))
             text_end = end - (input_ids[end - 1] in self._stop_ids)
-            reply = _mark_tokens(pieces[start:text_end], question)
+            reply = _mark_tokens(pieces[start:text_end], question, self.prune_reply)
             last_step = reply[-1][0] if reply else 0
             reply += [(last_step, text_end - start, text_end - start, Hold.PROTECTED)] * (end - text_end)
             marks += [(first_step + step, start + sentence, start + word, hold) for step, sentence, word, hold in reply]
@@ -78,13 +82,18 @@ def _turn_marks(tokenizer: PreTrainedTokenizerBase) -> tuple[str, list[int]]:
     return header if header.strip() else "", [token for token in closing if token in tokenizer.added_tokens_decoder][:1]
 
 
-def _mark_tokens(pieces: list[str], question: str) -> list[tuple[int, int, int, int]]:
+def _mark_tokens(pieces: list[str], question: str, prune_reply: bool) -> list[tuple[int, int, int, int]]:
     """Each token's step, sentence, word and hold. Sentences and words are named by their first token."""
     text = "".join(pieces)
     words = split_words(text)
     if not words:
         return [(0, 0, 0, Hold.PROTECTED)] * len(pieces)
     holds = hold_words(text, words, question)
+    if has_thinking(text) and not prune_reply:
+        # What the user reads stays whole, as one last step.
+        first = bisect_left(words, reply_start(text), key=lambda word: word.start)
+        words[first:] = [replace(word, step=words[-1].step) for word in words[first:]]
+        holds[first:] = [Hold.PROTECTED] * (len(words) - first)
     claims = _claimed_from(text, words)
     marks: list[tuple[int, int, int, int]] = []
     first_of_sentence: dict[int, int] = {}

@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from datasets import Dataset
 
@@ -12,10 +12,13 @@ from hab_trainer.data.completions import complete
 from hab_trainer.data.problems import Problem, ProblemSource, load_problems
 from hab_trainer.data.reading import Row
 from hab_trainer.errors import InputError
-from hab_trainer.method.generation import MAX_NEW_TOKENS, Completion, Decoding, Record, Request, Sampler
+from hab_trainer.method.generation import MAX_NEW_TOKENS, Completion, Decoding, Record, Request, Sampler, token_cap
+from hab_trainer.method.loading import load_tokenizer
 from hab_trainer.method.local import load_sampler
+from hab_trainer.method.server import ServedModel, Server
 from hab_trainer.text.cleaning import clean_trace
 from hab_trainer.text.depth import DEPTHS, DepthScheme
+from hab_trainer.text.graders import Grader, load_grader
 from hab_trainer.text.grading import is_correct
 from hab_trainer.text.prompts import build_prompt, limit_words
 from hab_trainer.text.steps import MAX_WORDS_PER_STEP, count_steps
@@ -33,8 +36,9 @@ class SamplingConfig:
     )
     max_words_per_step: int = field(default=MAX_WORDS_PER_STEP, metadata={"help": "Limit on a step's mean length."})
     temperature: float = field(default=0.7, metadata={"help": "Sampling temperature. Evaluation is greedy."})
-    max_new_tokens: int = field(
-        default=MAX_NEW_TOKENS, metadata={"help": "Token cap for each sample and each evaluated answer."}
+    max_new_tokens: int | None = field(
+        default=None,
+        metadata={"help": "Token cap for each sample and evaluated answer: 1024, or 16384 for a reasoning model."},
     )
     generation_batch_size: int = field(default=128, metadata={"help": "Rows generated at once."})
     seed: int = field(default=42, metadata={"help": "Seed for sampling, splitting and training."})
@@ -45,17 +49,32 @@ class SamplingConfig:
         for name in ("max_words_per_step", "generation_batch_size"):
             if getattr(self, name) < 1:
                 raise InputError(f"`{name}` must be at least 1, got {getattr(self, name)}.")
-        self.decoding = Decoding(self.max_new_tokens, self.temperature, self.seed)
+        cap = MAX_NEW_TOKENS if self.max_new_tokens is None else self.max_new_tokens
+        self.decoding = Decoding(cap, self.temperature, self.seed)
+
+
+class Portfolio(NamedTuple):
+    rows: Dataset
+    sampled_tokens: int  # Those of samples that were given up too.
 
 
 def sample_portfolio(
-    model: str, dataset: ProblemSource, depth_scheme: str | DepthScheme = "math", **settings: Any
+    model: str,
+    dataset: ProblemSource,
+    depth_scheme: str | DepthScheme = "math",
+    *,
+    grader: str | Grader | None = None,
+    server: str | None = None,
+    served_model: str | None = None,
+    **settings: Any,
 ) -> Dataset:
     """Sample solutions of each problem from `model`, a Hub name or a folder.
 
     Args:
         dataset: Problems with known answers: a file, a Hub name, a `Dataset` or a list of rows.
         depth_scheme: The step ranges to ask for.
+        grader: `grader(completion, answer)`, or its name as "file.py:function". By default `is_correct`.
+        server: The URL of an OpenAI-compatible server that holds `model`, as `served_model` if under another name.
         **settings: Fields of `SamplingConfig`.
 
     Returns:
@@ -63,7 +82,12 @@ def sample_portfolio(
         `num_tokens`.
     """
     config, problems, scheme = SamplingConfig(**settings), load_problems(dataset), DepthScheme.parse(depth_scheme)
-    return build_portfolio(partial(load_sampler, model, {}, config.generation_batch_size), problems, scheme, config)
+    grade, tokenizer = load_grader(grader), load_tokenizer(model)
+    config = replace(config, max_new_tokens=token_cap(tokenizer, config.max_new_tokens))
+    load: Callable[[], Sampler] = partial(load_sampler, model, {}, config.generation_batch_size)
+    if server:
+        load = partial(ServedModel, Server(server, os.environ.get("HAB_API_KEY")), served_model or model, tokenizer)
+    return build_portfolio(load, problems, scheme, config, grade=grade).rows
 
 
 def portfolio_rounds(question: str, scheme: DepthScheme, config: SamplingConfig) -> list[list[Request]]:
@@ -82,8 +106,9 @@ def build_portfolio(
     scheme: DepthScheme,
     config: SamplingConfig,
     cache_dir: str | os.PathLike[str] | None = None,
-) -> Dataset:
-    load = cache(load)
+    grade: Grader = is_correct,
+) -> Portfolio:
+    load, sampled_tokens = cache(load), 0
     rows: list[list[Row]] = [[] for _ in problems]
     rounds = list(zip(*(portfolio_rounds(problem.question, scheme, config) for problem in problems), strict=True))
     for number, requests in enumerate(rounds, 1):
@@ -97,8 +122,9 @@ def build_portfolio(
         for (index, request), completions in zip(asked, sampled, strict=True):
             # Nobody knows whether a sample that was given up would have been right.
             whole = [completion for completion in completions if completion.finished or not request.to_beat]
-            rows[index] += [_graded(problems[index], completion, config) for completion in whole]
-    return Dataset.from_list([row for own in rows for row in own])
+            rows[index] += [_graded(problems[index], completion, config, grade) for completion in whole]
+            sampled_tokens += sum(completion.num_tokens for completion in completions)
+    return Portfolio(Dataset.from_list([row for own in rows for row in own]), sampled_tokens)
 
 
 def _record(rows: Sequence[Row], config: SamplingConfig) -> Record | None:
@@ -109,13 +135,13 @@ def _record(rows: Sequence[Row], config: SamplingConfig) -> Record | None:
     return Record(fewest_tokens, fewest_steps, config.max_words_per_step)
 
 
-def _graded(problem: Problem, completion: Completion, config: SamplingConfig) -> Row:
+def _graded(problem: Problem, completion: Completion, config: SamplingConfig, grade: Grader) -> Row:
     text = clean_trace(completion.text)
     return {
         "question": problem.question,
         "completion": text,
         # A sample that was cut off would teach the model to stop in mid-sentence.
-        "correct": completion.finished and is_correct(text, problem.answer),
+        "correct": completion.finished and grade(text, problem.answer),
         "num_steps": count_steps(completion.text, config.max_words_per_step),
         "num_tokens": completion.num_tokens,
     }

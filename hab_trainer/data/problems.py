@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from hab_trainer.data.benchmarks import standard_row
 from hab_trainer.data.reading import Row, read_rows
 from hab_trainer.errors import InputError, name_rows
 from hab_trainer.text.grading import gold_answer
@@ -29,12 +30,13 @@ ProblemSource = str | os.PathLike[str] | Iterable[Row] | Iterable[Problem]
 
 
 def load_problems(
-    source: ProblemSource, question_column: str | None = None, answer_column: str | None = None
+    source: ProblemSource, question_column: str | None = None, answer_column: str | None = None, split: str = "train"
 ) -> list[Problem]:
     """The problems of a dataset. Rows with no question or answer are left out, with a warning that names them."""
-    name, rows = read_rows(source)
+    name, rows = read_rows(source, split)
     if isinstance(rows[0][1], Problem):
         return [problem for _, problem in rows]
+    rows = rows if question_column or answer_column else [(number, standard_row(row)) for number, row in rows]
     question_column = find_column(name, rows, question_column, QUESTION_COLUMNS, "question")
     answer_column = find_column(name, rows, answer_column, ANSWER_COLUMNS, "answer")
     problems = []
@@ -63,6 +65,9 @@ def load_problems(
 def load_questions(source: ProblemSource, question_column: str | None = None) -> list[str]:
     """One question for every row of a dataset that need have no answers."""
     name, rows = read_rows(source)
+    if isinstance(rows[0][1], Problem):
+        return [problem.question for _, problem in rows]
+    rows = rows if question_column else [(number, standard_row(row)) for number, row in rows]
     column = find_column(name, rows, question_column, QUESTION_COLUMNS, "question")
     questions = {number: _text(name, number, row, column) for number, row in rows}
     if empty := [number for number, question in questions.items() if not question]:

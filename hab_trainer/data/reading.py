@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from hab_trainer.data.benchmarks import BENCHMARKS, HUB_NAMES
 from hab_trainer.errors import InputError
 
 Row = Mapping[str, Any]
@@ -15,12 +16,17 @@ _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 _SUFFIXES = (".jsonl", ".json", *_DELIMITERS, ".parquet")
 
 
-def read_rows(source: str | os.PathLike[str] | Iterable[Any]) -> tuple[str, list[tuple[int, Any]]]:
-    """A name for messages, and the rows with the numbers that a user would see in an editor."""
+def read_rows(
+    source: str | os.PathLike[str] | Iterable[Any], split: str = "train"
+) -> tuple[str, list[tuple[int, Any]]]:
+    """A name for messages, and the rows with the numbers that a user would see in an editor.
+
+    `split` is taken from a Hub dataset whose name chooses none.
+    """
     if isinstance(source, str | os.PathLike):
         name = os.fspath(source)
         try:
-            rows = list(_read(name))
+            rows = list(_read(name, split))
         except (OSError, UnicodeDecodeError, csv.Error) as error:
             hint = " Save it as UTF-8." if isinstance(error, UnicodeDecodeError) else ""
             raise InputError(f"Cannot read {name}: {error}.{hint}") from error
@@ -35,7 +41,7 @@ def read_rows(source: str | os.PathLike[str] | Iterable[Any]) -> tuple[str, list
     return name, rows
 
 
-def _read(name: str) -> Iterator[tuple[int, Any]]:
+def _read(name: str, split: str) -> Iterator[tuple[int, Any]]:
     path = Path(name)
     suffix = path.suffix.lower()
     if suffix == ".jsonl":
@@ -51,7 +57,7 @@ def _read(name: str) -> Iterator[tuple[int, Any]]:
                     raise InputError(f"{name}, row {number}: more cells than the header has. Quote text with commas.")
                 yield number, row
     elif suffix == ".parquet" or not path.is_file():
-        yield from enumerate(_load_dataset(name), 1)
+        yield from enumerate(_load_dataset(name, split), 1)
     else:
         raise InputError(f"{name}: unknown kind of file. Use one of {', '.join(_SUFFIXES)}.")
 
@@ -64,19 +70,30 @@ def _parse_json(text: str, name: str, row: int | None = None) -> Any:
         raise InputError(f"{name}, {where}: not valid JSON ({error.msg} at column {error.colno}).") from error
 
 
-def _load_dataset(name: str) -> Iterable[Row]:
-    """A Parquet file, a saved dataset, or a Hub dataset: "owner/name", with ":config" or "[split]" if needed."""
+def _load_dataset(name: str, split: str) -> Iterable[Row]:
+    """A Parquet file, a saved dataset, a benchmark, or "owner/name:config@revision[split]" on the Hub."""
     # Slow to import, and text files do without it.
     import datasets
 
-    parts = re.fullmatch(r"([\w.-]+/[\w.-]+)(?::([^\[]+))?(?:\[(.+)\])?", name)
+    repository, bracket, rest = name.partition("[")
+    hub_name = HUB_NAMES.get(repository.lower(), repository) + bracket + rest
+    parts = re.fullmatch(r"([\w.-]+/[\w.-]+)(?::([^\[@]+))?(?:@([^\[]+))?(?:\[(.+)\])?", hub_name)
     try:
         if name.lower().endswith(".parquet"):
             return datasets.Dataset.from_parquet(name)
         if Path(name).is_dir():
             return datasets.Dataset.load_from_disk(name)
         if parts:
-            return datasets.load_dataset(parts[1], parts[2], split=parts[3] or "train")
+            loaded = datasets.load_dataset(parts[1], parts[2], revision=parts[3], split=parts[4])
+            if parts[4]:
+                return loaded
+            if split not in loaded and len(loaded) > 1:
+                raise ValueError(
+                    f'it has no "{split}" split. Name one of {", ".join(loaded)}, as in {name}[{max(loaded)}].'
+                )
+            return loaded[split if split in loaded else min(loaded)]
     except ValueError as error:
         raise InputError(f"Cannot read {name}: {error}") from error
-    raise InputError(f'{name} is no file or folder, and no Hub name such as "openai/gsm8k:main".')
+    raise InputError(
+        f'{name} is no file or folder, no Hub name such as "openai/gsm8k:main", and none of {", ".join(BENCHMARKS)}.'
+    )

@@ -1,116 +1,128 @@
-"""Accuracy and tokens of a trained model beside the prompts that it should beat."""
+"""Accuracy and tokens of a trained model beside the methods that it should beat."""
 
+import logging
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
-from functools import cache
+from dataclasses import replace
 from pathlib import Path
-from statistics import fmean
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from accelerate.utils import gather_object
-
-from hab_trainer.data.completions import complete
-from hab_trainer.data.problems import Problem, ProblemSource, load_problems
+from hab_trainer.data.problems import Problem, ProblemSource, load_problems, load_questions
+from hab_trainer.data.training_record import TrainingRecord, question_mark
 from hab_trainer.errors import InputError
-from hab_trainer.method.generation import MAX_NEW_TOKENS, Completion, Decoding, Request
-from hab_trainer.method.identity import loaded_identity, model_identity
+from hab_trainer.evaluation.bench import Bench, Method, Subject
+from hab_trainer.evaluation.inspection import pruned_examples
+from hab_trainer.evaluation.methods import DEFAULT_METHODS, check_names, find_method
+from hab_trainer.evaluation.results import Facts, summarise
+from hab_trainer.evaluation.saving import check_output_dir, save_evaluation
+from hab_trainer.method.generation import Decoding, token_cap
 from hab_trainer.method.loading import processes
-from hab_trainer.method.local import load_sampler
-from hab_trainer.method.saved import SavedConfig, base_revision, locate
-from hab_trainer.pipeline import HABPipeline
-from hab_trainer.storage import fingerprint, read_jsonl, write_jsonl
-from hab_trainer.text.grading import is_correct
-from hab_trainer.text.prompts import CHAIN_OF_THOUGHT, build_prompt
+from hab_trainer.storage import public_name
+from hab_trainer.text.graders import Grader, load_grader
 
-# What follows the question when the base model is asked.
-PROMPT_METHODS = {"bare": None, "cot": CHAIN_OF_THOUGHT}
-METHODS = (*PROMPT_METHODS, "hab")
+logger = logging.getLogger(__name__)
 
 
 def evaluate(
     model: str | os.PathLike[str],
     dataset: ProblemSource,
-    methods: Sequence[str] = METHODS,
+    methods: Sequence[str] | Mapping[str, Method] | None = None,
     output_dir: str | os.PathLike[str] | None = None,
-    max_new_tokens: int = MAX_NEW_TOKENS,
+    max_new_tokens: int | None = None,
     batch_size: int = 128,
+    *,
+    baseline: str | None = None,
+    temperature: float = 0.0,
+    num_samples: int = 1,
+    seed: int = 42,
+    grader: str | Grader | None = None,
+    train_dataset: ProblemSource | None = None,
+    max_problems: int | None = None,
     **model_kwargs: Any,
 ) -> list[dict[str, Any]]:
-    """Answer the problems greedily by each method.
+    """Answer the problems by each method, and compare each with the baseline.
 
     Args:
-        model: A folder or Hub name that a trainer or `hab run` saved. "bare" and "cot" ask its base model.
-        dataset: Problems with known answers: a file, a Hub name, a `Dataset` or a list of rows.
-        output_dir: Receives `answers.jsonl`, and lets a second call go on where the first stopped.
+        model: A folder or Hub name. If a HAB trainer saved it, the prompt baselines ask its base model.
+        dataset: Problems with known answers: a file, a benchmark or Hub name, a `Dataset` or a list of rows.
+            Those that the model was trained on are left out.
+        methods: Names, by default "bare", "cot" and "hab"; or a mapping of names to methods of your own.
+        output_dir: Receives the answers, the figures and `report.html`. A second call goes on where the first stopped.
+        max_new_tokens: By default 1,024, or 16,384 for a reasoning model.
+        baseline: By default "bare", or else the first method.
+        num_samples: Answers to each problem. More than one needs a `temperature` above 0.
+        grader: `grader(completion, answer)`, or its name as "file.py:function". By default `is_correct`.
+        train_dataset: The training problems, for a model that carries no record of them.
+        max_problems: Use the first so many of the problems that are left.
         **model_kwargs: For transformers' `from_pretrained`.
 
     Returns:
-        One row a method: `method`, `problems`, `accuracy`, `mean_tokens`, and the share `cut_off` at the token cap.
+        One row of figures a method.
     """
-    if unknown := set(methods) - set(METHODS):
-        raise InputError(f"Unknown method {unknown.pop()!r}. Use {', '.join(METHODS)}.")
-    problems, decoding, name = load_problems(dataset), Decoding(max_new_tokens), os.fspath(model)
-    on_hub = not Path(name).expanduser().is_dir()
-    found = locate(name, with_weights=False, revision=model_kwargs.get("revision"), token=model_kwargs.get("token"))
-    config = SavedConfig.load(found)
-    if config is None and "hab" in methods:
-        raise InputError(f'{name} was not trained with HAB. Leave "hab" out of `methods` to evaluate it as it is.')
-    base = config.base_model if config else name
-    # A trained repository's revision says nothing of its base model's.
-    base_kwargs = {key: value for key, value in model_kwargs.items() if not (key == "revision" and config and on_hub)}
-    base_kwargs |= base_revision(found) if config else {}
-    base_key = loaded_identity(model_identity(base), base_kwargs)
-    load_base = cache(lambda: load_sampler(base, base_kwargs, batch_size))
+    for name, count in {"num_samples": num_samples, "max_problems": max_problems, "batch_size": batch_size}.items():
+        if count is not None and count < 1:
+            raise InputError(f"`{name}` must be at least 1, got {count}.")
+    if num_samples > 1 and temperature == 0:
+        raise InputError("Greedy answers are all alike. Give `num_samples` a `temperature` above 0.")
+    problems, grade = load_problems(dataset, split="test"), load_grader(grader)
+    subject = Subject(model, model_kwargs)
+    if methods is None:
+        methods = [name for name in DEFAULT_METHODS if subject.config or name != "hab"]
+    if not isinstance(methods, Mapping):
+        methods = {name: find_method(name, subject) for name in ([methods] if isinstance(methods, str) else methods)}
+    baseline = check_names(list(methods), baseline)
+    decoding = Decoding(token_cap(subject.tokenizer, max_new_tokens), temperature, seed)
+    record = TrainingRecord.load(subject.folder)
+    problems, removed = _unseen(problems, record, train_dataset, was_trained=bool(subject.config))
 
-    answers = []
-    with nullcontext(output_dir) if output_dir else TemporaryDirectory() as folder:
-        stored = Path(folder, "completions")
-        for method in methods:
-            description = f"Evaluating {method}"
-            if method == "hab":
-                load_base.cache_clear()
-                load = cache(lambda: HABPipeline.from_pretrained(name, batch_size, **model_kwargs))
-                # A download is named after its commit.
-                cache_dir = stored / fingerprint(base_key, found.name if on_hub else model_identity(name))
-                depths, requests = zip(*_plan(load, problems, cache_dir), strict=True)
-                completions = complete(lambda: load().load_sampler(), requests, decoding, description, cache_dir)  # noqa: B023
-            else:
-                depths = (None,) * len(problems)
-                requests = tuple(Request(build_prompt(p.question, PROMPT_METHODS[method])) for p in problems)
-                completions = complete(load_base, requests, decoding, description, stored / base_key)
-            answers += [_graded(method, *row) for row in zip(problems, depths, completions, strict=True)]
-        if processes().is_main_process:
-            write_jsonl(Path(folder, "answers.jsonl"), answers)
-    return [_summary(method, [row for row in answers if row["method"] == method]) for method in methods]
+    with nullcontext(output_dir) if output_dir else TemporaryDirectory() as chosen:
+        folder = Path(chosen).expanduser()
+        check_output_dir(folder)
+        bench = Bench(subject, decoding, batch_size, folder / "completions")
+        answers = list(_answers(bench, methods, problems[:max_problems], num_samples, grade))
+        bench.release()
+        scheme, name = subject.scheme and str(subject.scheme), public_name(subject.base)
+        facts = Facts(baseline, name, decoding.max_new_tokens, temperature, scheme, removed, record.cost)
+        results = summarise(answers, facts)
+        if output_dir and processes().is_main_process:
+            traces = pruned_examples(bench, record, [row for row in answers if row["method"] in ("bare", "cot")])
+            save_evaluation(folder, answers, replace(facts, pruned_traces=traces), results)
+    return results
 
 
-def _plan(load: Callable[[], HABPipeline], problems: Sequence[Problem], cache_dir: Path) -> list[tuple[Any, Request]]:
-    """The router's choices, shared among the processes and stored."""
-    state, questions = processes(), [problem.question for problem in problems]
-    path = cache_dir / "routes" / f"{fingerprint(questions)}.jsonl"
-    if all(gather_object([path.exists()])):
-        return [(depth, Request(*request)) for depth, request in read_jsonl(path)]
-    ours = range(len(questions))[state.process_index :: state.num_processes]
-    planned = dict(gather_object(list(zip(ours, load().plan([questions[index] for index in ours]), strict=True))))
-    plan = [planned[index] for index in range(len(questions))]
-    if state.is_main_process:
-        write_jsonl(path, plan)
-    return plan
+def _unseen(
+    problems: list[Problem], record: TrainingRecord, train_dataset: ProblemSource | None, was_trained: bool
+) -> tuple[list[Problem], int | None]:
+    """The problems that were not trained on, and how many others there were, if that is known."""
+    seen = {*record.questions, *map(question_mark, load_questions(train_dataset) if train_dataset else ())}
+    if not seen:
+        if was_trained:
+            logger.warning("The model has no record of its training problems. `train_dataset` keeps them out.")
+        return problems, None
+    unseen = [problem for problem in problems if question_mark(problem.question) not in seen]
+    if not unseen:
+        raise InputError(f"The model was trained on all {len(problems)} of these problems. Give it others.")
+    if removed := len(problems) - len(unseen):
+        logger.warning("%d of the %d problems were trained on, and are left out.", removed, len(problems))
+    return unseen, removed
 
 
-def _graded(method: str, problem: Problem, depth: str | None, completions: list[Completion]) -> dict[str, Any]:
-    (completion,) = completions
-    asked = {"method": method, "question": problem.question, "answer": problem.answer, "depth": depth}
-    return {**asked, **completion._asdict(), "correct": is_correct(completion.text, problem.answer)}
-
-
-def _summary(method: str, answers: list[dict[str, Any]]) -> dict[str, Any]:
-    return {
-        "method": method,
-        "problems": len(answers),
-        "accuracy": fmean(row["correct"] for row in answers),
-        "mean_tokens": fmean(row["num_tokens"] for row in answers),
-        "cut_off": fmean(not row["finished"] for row in answers),
-    }
+def _answers(
+    bench: Bench, methods: Mapping[str, Method], problems: Sequence[Problem], num_samples: int, grade: Grader
+) -> Iterator[dict[str, Any]]:
+    decoding = bench.decoding
+    for name, method in methods.items():
+        for sample in range(num_samples):
+            bench.label, bench.decoding = name, replace(decoding, seed=decoding.seed + sample)
+            for problem, reply in zip(problems, method(bench, [p.question for p in problems]), strict=True):
+                yield {
+                    "method": name,
+                    "sample": sample,
+                    "question": problem.question,
+                    "answer": problem.answer,
+                    **reply._asdict(),
+                    "thinking_tokens": reply.num_tokens - reply.answer_tokens,
+                    "correct": grade(reply.text, problem.answer),
+                }

@@ -7,9 +7,11 @@ from typing import NamedTuple, Protocol
 from transformers import PreTrainedTokenizerBase
 
 from hab_trainer.errors import InputError
-from hab_trainer.text.prompts import Messages
+from hab_trainer.text.prompts import Messages, build_prompt, opening_of
+from hab_trainer.text.thinking import OPEN, THINK_TAG, opens_thinking
 
 MAX_NEW_TOKENS = 1024
+MAX_THINKING_TOKENS = 16384
 EVERYTHING = slice(None)
 
 
@@ -31,6 +33,7 @@ class Completion(NamedTuple):
     text: str
     num_tokens: int  # Every generated token, the end-of-turn token included.
     finished: bool  # False if it was cut off: at the token cap, at the end of the model's context, or once beaten.
+    seconds: float | None = None  # Its share, by tokens, of its batch's time. None if that was not timed.
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,23 @@ class Sampler(Protocol):
         """Yield the completions of the requests that have finished, by index. `share` picks part of the work."""
 
 
+def token_cap(tokenizer: PreTrainedTokenizerBase, chosen: int | None = None) -> int:
+    """The user's choice, if any. A reasoning model, known by its chat template, needs more than the usual default."""
+    default = MAX_THINKING_TOKENS if THINK_TAG.search(str(tokenizer.chat_template)) else MAX_NEW_TOKENS
+    return default if chosen is None else chosen
+
+
+def template_opening(tokenizer: PreTrainedTokenizerBase) -> str:
+    """The think tag, if the chat template writes it for the model."""
+    rendered = tokenizer.apply_chat_template(build_prompt("?"), add_generation_prompt=True, tokenize=False)
+    return f"{OPEN}\n" if opens_thinking(rendered) else ""
+
+
 def encode_prompts(tokenizer: PreTrainedTokenizerBase, prompts: Sequence[Messages]) -> list[list[int]]:
     if not prompts:
         return []
-    return tokenizer.apply_chat_template(list(prompts), add_generation_prompt=True, return_dict=False)
+    # The prompts of one call are of one kind.
+    begun = bool(opening_of(prompts[0]))
+    return tokenizer.apply_chat_template(
+        list(prompts), add_generation_prompt=not begun, continue_final_message=begun, return_dict=False
+    )

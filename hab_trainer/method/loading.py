@@ -56,6 +56,13 @@ def load_model(name: str, init_kwargs: Mapping[str, Any] | None = None) -> PreTr
     return loader.from_pretrained(name, **{**defaults, **(init_kwargs or {})}).eval()
 
 
+def keep_differentiable(model: torch.nn.Module) -> None:
+    """In evaluation bitsandbytes would repack 4-bit weights for good, for a CPU kernel that passes no gradient."""
+    for module in model.modules():
+        if hasattr(module, "support_avx512bf16_for_cpu"):
+            vars(module)["support_avx512bf16_for_cpu"] = False
+
+
 def load_tokenizer(name: str, init_kwargs: Mapping[str, Any] | None = None) -> PreTrainedTokenizerBase:
     """The tokenizer of a chat model."""
     shared = {

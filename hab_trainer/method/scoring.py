@@ -11,6 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 from hab_trainer.method.forward import Predictor, causal_lm
 from hab_trainer.method.trace import Trace
+from hab_trainer.storage import fingerprint
 
 
 class Scores(NamedTuple):
@@ -48,6 +49,12 @@ def score_traces(
         perplexity = _step_means(nll.detach()[:, None], trace)[:, 0].exp()
         scores.append(Scores(row[: len(trace.input_ids)].clone(), perplexity, states))
     return scores
+
+
+def with_random_scores(scores: Scores, trace: Trace, seed: int) -> Scores:
+    """For the ablation. A trace gets the same draws in any batch and on any process."""
+    generator = torch.Generator().manual_seed(int(fingerprint(seed, trace.key), 16))
+    return scores._replace(fisher=torch.rand(len(scores.fisher), generator=generator))
 
 
 def _step_means(values: Tensor, trace: Trace) -> Tensor:

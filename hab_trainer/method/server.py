@@ -1,73 +1,133 @@
 """Complete prompts and route questions with an OpenAI-compatible server."""
 
-import os
+import logging
+import time
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from json import JSONDecodeError
+from multiprocessing.pool import ThreadPool
 from typing import Any
+from urllib.parse import urlsplit
 
 from transformers import PreTrainedTokenizerBase
 
 from hab_trainer.errors import InputError
 from hab_trainer.method.generation import EVERYTHING, Completion, Decoding, Request
 from hab_trainer.method.routing import depth_token_ids
+from hab_trainer.storage import fingerprint
 from hab_trainer.text.depth import DEPTHS
 from hab_trainer.text.prompts import ROUTING, Messages, build_prompt
+from hab_trainer.text.thinking import THINK_TAG, with_thinking
 
-_CONCURRENT_CALLS = 32
-_BATCH = 256
+logger = logging.getLogger(__name__)
+
+_RETRIES = 6  # The client's, after a 429, a 5xx or a time-out. It backs off, and honours Retry-After.
+_PAUSES = (0, 0.5, 1, 2)  # Seconds before each try for a reply that is not empty.
+_MOST_EMPTY_IN_A_ROW = 32
+_SECONDS_BETWEEN_SAVES = 5
+_EMPTY = Completion("", 0, finished=False)
+
+
+@dataclass(frozen=True)
+class Server:
+    url: str = field(repr=False)
+    api_key: str | None = field(default=None, repr=False)
+    concurrency: int = 32
+    timeout: float = 600
+
+    def __post_init__(self) -> None:
+        parts = urlsplit(self.url)
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.username or parts.query:
+            raise InputError("A server's URL looks like http://localhost:8000/v1. Its key goes in a variable.")
+        if self.api_key and not (self.api_key.strip().isascii() and self.api_key.strip().isprintable()):
+            raise InputError("The server's key holds a character that no key has. Copy it again.")
 
 
 class ServedModel:
-    """One model or adapter of the server at `base_url`. The key is `api_key`, else the variable HAB_API_KEY."""
+    """One model or adapter of a server. Tokens are counted with `tokenizer`, as some servers miscount `usage`."""
 
-    def __init__(self, base_url: str, name: str, api_key: str | None = None) -> None:
+    def __init__(self, server: Server, name: str, tokenizer: PreTrainedTokenizerBase) -> None:
         # Slow to import, and local models do without it.
         from openai import OpenAI
 
-        self.name = name
+        self.name, self.tokenizer, self._concurrency = name, tokenizer, server.concurrency
         # Left to itself, the client would send the user's OpenAI key to this server.
-        self._client = OpenAI(base_url=base_url, api_key=api_key or os.environ.get("HAB_API_KEY") or "no-key")
+        key = (server.api_key or "").strip() or "no-key"
+        self._client = OpenAI(base_url=server.url, api_key=key, timeout=server.timeout, max_retries=_RETRIES)
 
     def stream(
         self, requests: Sequence[Request], decoding: Decoding, share: slice = EVERYTHING
     ) -> Iterator[dict[int, list[Completion]]]:
-        def complete(index: int) -> list[Completion]:
+        """A sample that stays empty has no tokens and is not `finished`."""
+
+        def complete(index: int) -> tuple[int, list[Completion]]:
             prompt, count, _ = requests[index]
-            # One call a sample, as some servers ignore `n`.
             options = {"max_tokens": decoding.max_new_tokens, "temperature": decoding.temperature}
-            return [self._ask(prompt, seed=decoding.seed + sample, **options) for sample in range(count)]
+            # One call a sample, as some servers ignore `n`.
+            seeds = (int(fingerprint(decoding.seed, sample), 16) % 2**31 for sample in range(count))
+            return index, [self._ask(prompt, seed=seed, **options) for seed in seeds]
 
-        ours = range(len(requests))[share]
-        with ThreadPoolExecutor(_CONCURRENT_CALLS) as pool:
-            for start in range(0, len(ours), _BATCH):
-                batch = ours[start : start + _BATCH]
-                yield dict(zip(batch, pool.map(complete, batch), strict=True))
+        batch: dict[int, list[Completion]] = {}
+        saved_at, empty, in_a_row = time.monotonic(), 0, 0
+        # Unlike an executor's, this pool's threads do not hold up Ctrl-C until their calls return.
+        with ThreadPool(self._concurrency) as pool:
+            try:
+                for index, completions in pool.imap_unordered(complete, range(len(requests))[share]):
+                    batch[index] = [self._counted(completion) for completion in completions]
+                    empty += completions.count(_EMPTY)
+                    in_a_row = in_a_row + 1 if set(completions) == {_EMPTY} else 0
+                    if in_a_row == min(_MOST_EMPTY_IN_A_ROW, max(len(requests), 2)):
+                        raise InputError(f"The server gives only empty replies from {self.name!r}. Check its log.")
+                    if time.monotonic() - saved_at > _SECONDS_BETWEEN_SAVES:
+                        ready, batch, saved_at = batch, {}, time.monotonic()
+                        yield ready
+            except (InputError, KeyboardInterrupt) as stop:
+                yield batch  # What was paid for is saved first.
+                raise stop
+        if empty:
+            logger.warning("%d replies from %r stayed empty after %d tries.", empty, self.name, len(_PAUSES))
+        yield batch
 
-    def route(self, tokenizer: PreTrainedTokenizerBase, questions: Sequence[str]) -> list[str]:
-        tokens = depth_token_ids(tokenizer).tolist()
-        depths = {tokenizer.decode([token]).strip(): depth for token, depth in zip(tokens, DEPTHS, strict=True)}
+    def route(self, questions: Sequence[str]) -> list[str]:
+        tokens = depth_token_ids(self.tokenizer).tolist()
+        depths = {self.tokenizer.decode([token]).strip(): depth for token, depth in zip(tokens, DEPTHS, strict=True)}
         # The router only ranks these three tokens among themselves. An equal bias lifts them over all others.
         bias = dict.fromkeys(map(str, tokens), 100)
 
         def ask(question: str) -> str:
-            word = self._ask(build_prompt(question, ROUTING), max_tokens=1, temperature=0, logit_bias=bias).text.strip()
+            reply = self._ask(build_prompt(question, ROUTING), max_tokens=1, temperature=0, logit_bias=bias)
+            word = THINK_TAG.sub("", reply.text).strip()
             if word not in depths:
                 raise InputError(f"The served router {self.name!r} said {word!r}. The server must honour `logit_bias`.")
             return depths[word]
 
-        with ThreadPoolExecutor(_CONCURRENT_CALLS) as pool:
-            return list(pool.map(ask, questions))
+        with ThreadPool(self._concurrency) as pool:
+            return list(pool.imap(ask, questions))
+
+    def _counted(self, completion: Completion) -> Completion:
+        tokens = len(self.tokenizer.encode(completion.text, add_special_tokens=False))
+        return completion._replace(num_tokens=tokens + completion.finished)
 
     def _ask(self, prompt: Messages, **options: Any) -> Completion:
+        for pause in _PAUSES:
+            time.sleep(pause)
+            choice = next(iter(getattr(self._call(prompt, options), "choices", None) or ()), None)
+            message = getattr(choice, "message", None)
+            # vLLM, llama-server and DeepSeek take the think block out of the reply.
+            thinking = getattr(message, "reasoning_content", None) or getattr(message, "reasoning", None)
+            reply = getattr(message, "content", None) or ""
+            if choice and (thinking or reply.strip()):
+                text = with_thinking(thinking, reply)
+                return Completion(text, 0, choice.finish_reason not in ("length", "content_filter"))
+        return _EMPTY
+
+    def _call(self, prompt: Any, options: dict[str, Any]) -> Any:
         from openai import APIError
 
-        messages: Any = prompt
         try:
-            reply = self._client.chat.completions.create(model=self.name, messages=messages, **options)
+            return self._client.chat.completions.create(model=self.name, messages=prompt, **options)
+        except JSONDecodeError:
+            return None
         except APIError as error:
             cause = str(error).replace(self._client.api_key, "[key]")
             raise InputError(f"The server gave no answer from {self.name!r}: {cause}") from None
-        if not reply.choices or reply.usage is None:
-            raise InputError(f"The server's answer from {self.name!r} has no `choices` or no `usage`.")
-        choice = reply.choices[0]
-        return Completion(choice.message.content or "", reply.usage.completion_tokens, choice.finish_reason != "length")

@@ -33,7 +33,7 @@ class Splicer:
             breaks = re.findall(r"\n+", dropped)
             indent = dropped[: len(dropped) - len(dropped.lstrip(" "))]
             if breaks and trace.is_reply[left] and not before.rstrip(" ").endswith("\n"):
-                tokens[left] = self._respell(tokens[left], before + breaks[-1]) or tokens[left] + self._encode(
+                tokens[left] = self._respell(tokens[left], before + breaks[-1]) or tokens[left] + self.encode(
                     breaks[-1]
                 )
                 indent = ""
@@ -47,11 +47,11 @@ class Splicer:
     def decode(self, ids: list[int]) -> str:
         return self.tokenizer.decode([self.tokenizer.eos_token_id, *ids]).removeprefix(self._anchor)
 
-    def _encode(self, text: str) -> list[int]:
+    def encode(self, text: str) -> list[int]:
         return self.tokenizer.encode(self._anchor + text, add_special_tokens=False)[1:]
 
     def _respell(self, ids: list[int], text: str) -> list[int] | None:
         """The tokens of `text` to stand in for `ids`, unless those hold only part of a character."""
         if _PART_OF_A_CHARACTER in text:
             return None
-        return ids if text == self.decode(ids) else self._encode(text)
+        return ids if text == self.decode(ids) else self.encode(text)

@@ -32,7 +32,7 @@ def check_ahead(settings: Settings, model: str) -> None:
         for callback in get_reporting_integration_callbacks(args.report_to):
             callback()
         depth_token_ids(load_tokenizer(model, kwargs))
-        if settings.run.teacher:
+        if settings.run.teacher and not settings.run.teacher_server:
             load_tokenizer(settings.run.teacher)
         if peft_config:
             trusted = args.trust_remote_code

@@ -57,6 +57,14 @@ class RunConfig(SamplingConfig):
     max_train_problems: int | None = setting(None, "Train on the first so many problems.")
     max_eval_problems: int | None = setting(None, "Test on the first so many problems.")
     teacher: str | None = setting(None, "A stronger model whose samples give the depth labels.")
+    teacher_server: str | None = setting(None, "The URL of a server that holds --teacher. Key: HAB_TEACHER_API_KEY.")
+    server: str | None = setting(None, "The URL of a server to sample --model from. Key: HAB_API_KEY.")
+    served_model: str | None = setting(None, "The model's name on --server, if that is not --model.")
+    server_concurrency: int = setting(32, "Calls to a server at once.")
+    server_timeout: float = setting(600.0, "Seconds to wait for a server's reply before asking again.")
+    grader: str | None = setting(None, 'A function of your own that grades solutions, as "file.py:function".')
+    methods: list[str] | None = setting(None, "What to test, as in `hab evaluate`. By default bare cot hab.")
+    baseline: str | None = setting(None, "The method to compare with. By default bare, or else the first.")
     depth_labels: Literal["samples", "solutions"] = setting(
         "samples", "Count steps in samples, or in worked solutions."
     )
@@ -66,9 +74,13 @@ class RunConfig(SamplingConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("max_train_problems", "max_eval_problems", "router_learning_rate", "router_num_train_epochs"):
+        limits = ("max_train_problems", "max_eval_problems", "server_concurrency", "server_timeout")
+        for name in (*limits, "router_learning_rate", "router_num_train_epochs"):
             if getattr(self, name) is not None and getattr(self, name) <= 0:
                 raise InputError(f"`{name}` must be above 0, got {getattr(self, name)}.")
+        for name, needed in {"teacher_server": "teacher", "served_model": "server"}.items():
+            if getattr(self, name) and not getattr(self, needed):
+                raise InputError(f"`{name}` needs `{needed}`.")
         if self.teacher and self.depth_labels == "solutions":
             raise InputError("`teacher` and `depth_labels=solutions` both give the depth labels. Choose one.")
         # Balanced thresholds are known only after sampling.

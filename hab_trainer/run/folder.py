@@ -7,9 +7,8 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from hab_trainer.errors import InputError
-from hab_trainer.storage import file_digest, keep_aside, read_json, replacing, write_json
+from hab_trainer.storage import RUN_MANIFEST, file_digest, keep_aside, read_json, replacing, write_json
 
-MANIFEST = "hab_run.json"
 _LOCK = ".hab.lock"
 
 
@@ -21,8 +20,8 @@ class RunFolder:
         self.root, self.work = root, root / "work"
         self._owner = {"identities": identities, "names": names}
         self._lock = FileLock(root / _LOCK, timeout=0)
-        if (root / MANIFEST).is_file():
-            manifest = read_json(root / MANIFEST)
+        if (root / RUN_MANIFEST).is_file():
+            manifest = read_json(root / RUN_MANIFEST)
             for part, identity in identities.items():
                 if manifest["identities"][part] != identity:
                     before = manifest["names"][part]
@@ -40,15 +39,15 @@ class RunFolder:
             raise InputError(
                 f"Another run is using {self.root}. Wait for it, or choose another --output_dir."
             ) from None
-        if not (self.root / MANIFEST).exists():
-            write_json(self.root / MANIFEST, {**self._owner, "published": {}})
+        if not (self.root / RUN_MANIFEST).exists():
+            write_json(self.root / RUN_MANIFEST, {**self._owner, "published": {}})
 
     def release(self) -> None:
         self._lock.release()
 
     def publish(self, group: str, files: Mapping[str, Path]) -> None:
         """Copy `files` to the names given, in place of the group's earlier files. What the user changed is kept."""
-        manifest = read_json(self.root / MANIFEST)
+        manifest = read_json(self.root / RUN_MANIFEST)
         earlier = manifest["published"].get(group, {})
         digests = {name: file_digest(source) for name, source in files.items()}
         for name in {**earlier, **digests}:
@@ -64,9 +63,9 @@ class RunFolder:
             else:
                 target.unlink(missing_ok=True)
         manifest["published"][group] = digests
-        write_json(self.root / MANIFEST, manifest)
+        write_json(self.root / RUN_MANIFEST, manifest)
 
 
 def _is_ours(path: Path) -> bool:
     """What a run that was killed at once may have left."""
-    return path.name in (_LOCK, f"_{MANIFEST}.partial")
+    return path.name in (_LOCK, f"_{RUN_MANIFEST}.partial")

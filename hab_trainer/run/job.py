@@ -1,36 +1,37 @@
 """The whole method: sample, train the router, train the model, evaluate, publish."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict
-from functools import partial
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from datasets import Dataset
 
 from hab_trainer.data.datasets import prepare_budget_dataset, prepare_router_dataset
-from hab_trainer.data.portfolio import build_portfolio
-from hab_trainer.evaluation.runner import METHODS, evaluate
+from hab_trainer.data.training_record import TrainingRecord, question_mark
+from hab_trainer.evaluation.bench import Method
+from hab_trainer.evaluation.methods import DEFAULT_METHODS, check_names, find_method
+from hab_trainer.evaluation.runner import evaluate
+from hab_trainer.method.generation import token_cap
 from hab_trainer.method.identity import loaded_identity, model_identity
-from hab_trainer.method.loading import must_use_cpu, processes
-from hab_trainer.method.local import load_sampler
+from hab_trainer.method.loading import load_tokenizer, processes
 from hab_trainer.run.checks import check_ahead
 from hab_trainer.run.config import Settings
 from hab_trainer.run.folder import RunFolder
 from hab_trainer.run.result import Trained, open_repository, publish_result, upload
+from hab_trainer.run.sampling import own_source, teacher_source
 from hab_trainer.run.split import split_problems
-from hab_trainer.run.stage import stage_folder, stage_key, train_stage
+from hab_trainer.run.stage import checkpointing_if_needed, stage_folder, stage_key, train_stage
 from hab_trainer.storage import write_jsonl
+from hab_trainer.text.graders import load_grader
 from hab_trainer.trainer.base import HABTrainer
 from hab_trainer.trainer.budget import BudgetTrainer
 from hab_trainer.trainer.router import RouterTrainer
 
 logger = logging.getLogger(__name__)
 
-# On a CPU, rows of up to this many characters fit in memory without recomputing activations, and train a third faster.
-_SHORT_ROW = 2000
 _FEWEST_TO_SPLIT = 200
 _MOST_ROUTER_TESTS = 500
 
@@ -40,6 +41,8 @@ class Job:
 
     def __init__(self, settings: Settings) -> None:
         self.settings, self.config = settings, settings.run
+        self.methods = {name: find_method(name) for name in self.config.methods or DEFAULT_METHODS}
+        self.grade = load_grader(self.config.grader)
         self.split = split_problems(self.config)
         if self.config.depth_labels == "solutions":
             prepare_router_dataset(self.split.train, self.config.depth_scheme)
@@ -52,17 +55,22 @@ class Job:
         self.folder = RunFolder(Path(self.config.output_dir).expanduser(), identities, names)
         self.model_key = loaded_identity(identities["model"], self.model_kwargs)
         check_ahead(settings, self.model)
+        tokenizer = load_tokenizer(self.model, self.model_kwargs)
+        self.config = replace(self.config, max_new_tokens=token_cap(tokenizer, self.config.max_new_tokens))
+        self.sampler = own_source(self.config, self.model, self.model_key, self.model_kwargs, tokenizer)
+        self.teacher = teacher_source(self.config, tokenizer)
 
     def prepare(self) -> dict[str, Any]:
         """Write the datasets of both stages, and say what they hold."""
-        with self._holding_folder():
-            depths, traces = self._datasets()
+        with self.holding_folder():
+            depths, traces, _ = self._datasets()
         return {"problems": len(self.split.train), "solved": len(traces), "depth_scheme": depths[0]["depth_scheme"]}
 
     def run(self) -> list[dict[str, Any]]:
         """One row of results a method."""
+        check_names(list(self.methods), self.config.baseline)
         repo_id = open_repository(self.settings) if processes().is_main_process else None
-        with self._holding_folder():
+        with self.holding_folder():
             trained = self.train()
             results = self.evaluate(trained.model)
             if processes().is_main_process:
@@ -71,26 +79,30 @@ class Job:
                     upload(self.folder.root, files, repo_id, self.settings)
         return results
 
-    def train(self) -> Trained:
-        with self._holding_folder():
-            depths, traces = self._datasets()
+    def train(self, **changes: Any) -> Trained:
+        """`changes` are further fields of `BudgetConfig`."""
+        with self.holding_folder():
+            depths, traces, sampled_tokens = self._datasets()
             # A few problems tell the user whether the router has learnt anything.
             held_out = min(len(depths) // 5, _MOST_ROUTER_TESTS) if len(depths) >= _FEWEST_TO_SPLIT else 0
             data = depths.train_test_split(held_out, seed=self.config.seed) if held_out else {"train": depths}
             logger.info("Stage 1: training the router on %d problems.", len(data["train"]))
             router = self._train("router", RouterTrainer, self.settings.router_fields(), data)
             logger.info("Stage 2: training the model on %d pruned solutions.", len(traces))
-            model = self._train("budget", BudgetTrainer, self.settings.budget_fields(), {"train": traces}, router)
+            model = self._train(
+                "budget", BudgetTrainer, self.settings.budget_fields() | changes, {"train": traces}, router
+            )
+            self._complete_record(model, sampled_tokens)
         return Trained(router, model, len(self.split.train), len(traces), held_out)
 
-    def evaluate(self, model: Path, methods: Sequence[str] = METHODS) -> list[dict[str, Any]]:
+    def evaluate(self, model: Path, methods: Mapping[str, Method] | None = None) -> list[dict[str, Any]]:
         config, test, work = self.config, self.split.test, self.folder.work
-        return evaluate(
-            model, test, methods, work, config.max_new_tokens, config.generation_batch_size, **self.model_kwargs
-        )
+        limits = (config.max_new_tokens, config.generation_batch_size)
+        options = {"baseline": config.baseline, "grader": self.grade, **self.model_kwargs}
+        return evaluate(model, test, methods or self.methods, work, *limits, **options)
 
     @contextmanager
-    def _holding_folder(self) -> Iterator[None]:
+    def holding_folder(self) -> Iterator[None]:
         processes().wait_for_everyone()
         if processes().is_main_process:
             self.folder.claim()
@@ -100,23 +112,28 @@ class Job:
         finally:
             self.folder.release()
 
-    def _datasets(self) -> tuple[Dataset, Dataset]:
+    def _datasets(self) -> tuple[Dataset, Dataset, int]:
+        """The rows of both stages, and the tokens that were sampled for them."""
         config = self.config
         logger.info("Sampling solutions of %d problems. %d others are for the test.", *map(len, self.split[:2]))
-        portfolio = self._sample(self.model, self.model_key, self.model_kwargs)
+        portfolio, tokens = self.sampler.sample(self.split.train, config, self.grade, self.folder.work)
         self._publish_data(portfolio=portfolio)
         traces = prepare_budget_dataset(portfolio)
         labelled: Any = self.split.train if config.depth_labels == "solutions" else portfolio
-        if config.teacher:
-            labelled = self._sample(config.teacher, loaded_identity(model_identity(config.teacher), {}), {})
+        if self.teacher:
+            labelled, taught = self.teacher.sample(self.split.train, config, self.grade, self.folder.work)
+            tokens += taught
         depths = prepare_router_dataset(labelled, config.depth_scheme)
         self._publish_data(depths=depths, traces=traces)
-        return depths, traces
+        return depths, traces, tokens
 
-    def _sample(self, model: str, key: str, kwargs: dict[str, Any]) -> Dataset:
-        load = partial(load_sampler, model, kwargs, self.config.generation_batch_size)
-        cache_dir = self.folder.work / "completions" / key
-        return build_portfolio(load, self.split.train, self.config.asked_scheme, self.config, cache_dir)
+    def _complete_record(self, model: Path, sampled_tokens: int) -> None:
+        """The trainers saw the solved problems only. A test without just those would be left with the hard ones."""
+        if processes().is_main_process:
+            own, marks = TrainingRecord.load(model), {question_mark(problem.question) for problem in self.split.train}
+            if (whole := replace(own, questions=sorted(marks), sampled_tokens=sampled_tokens)) != own:
+                whole.save(model)
+        processes().wait_for_everyone()
 
     def _publish_data(self, **datasets: Dataset) -> None:
         if processes().is_main_process:
@@ -136,15 +153,9 @@ class Job:
         key = stage_key(fields, self.model_key, asdict(self.settings.model), rows, router and router.name)
         folder = stage_folder(self.folder.work, f"{name}-{key}")
         fields = {**fields, "model_init_kwargs": dict(self.model_kwargs)} | ({"router": str(router)} if router else {})
-        if (
-            must_use_cpu()
-            and "gradient_checkpointing" not in fields
-            and max(len(str(row)) for row in rows) <= _SHORT_ROW
-        ):
-            fields.setdefault("activation_checkpointing", False)
 
         def make_trainer() -> HABTrainer:
-            args = trainer.config_class(str(folder), **fields)
+            args = trainer.config_class(str(folder), **checkpointing_if_needed(fields, rows))
             datasets = {"train_dataset": data["train"], "eval_dataset": data.get("test")}
             return trainer(self.model, args, **datasets, peft_config=self.settings.peft_config())
 

@@ -8,12 +8,15 @@ from typing import Any, NamedTuple
 from huggingface_hub import HfApi
 from huggingface_hub.errors import HfHubHTTPError
 
+from hab_trainer.data.training_record import RECORD_FILE
 from hab_trainer.errors import InputError
+from hab_trainer.evaluation.saving import ANSWERS_FILE, PAGE_FILE
+from hab_trainer.evaluation.tables import BRIEF, LEGEND, table
 from hab_trainer.method.saved import ROUTER_FOLDER, SavedConfig, is_adapter, model_files, repository_patterns
 from hab_trainer.run.config import RunConfig, Settings
 from hab_trainer.run.folder import RunFolder
 from hab_trainer.run.stage import LOG_FILE
-from hab_trainer.storage import read_json, write_json
+from hab_trainer.storage import public_name, read_json, write_json
 from hab_trainer.text.depth import DEPTHS
 from hab_trainer.trainer.card import write_card
 
@@ -42,7 +45,7 @@ def publish_result(
     router = {name: tested[f"eval_{name}"] for name in _ROUTER_METRICS if trained.router_test_problems}
     report = {
         # The report is uploaded, so it holds no paths.
-        "model": Path(config.model).resolve().name if Path(config.model).exists() else config.model,
+        "model": public_name(config.model),
         "train_problems": trained.train_problems,
         "solved_problems": trained.solved_problems,
         "router": {"depth_scheme": saved.depth_scheme, "test_problems": trained.router_test_problems, **router},
@@ -51,12 +54,12 @@ def publish_result(
         "results": results,
     }
     write_json(folder.work / REPORT_FILE, report)
-    write_card(
-        folder.work, saved, is_adapter(model), repo_id, results, title=None if repo_id else folder.root.resolve().name
-    )
+    title = None if repo_id else folder.root.resolve().name
+    write_card(folder.work, saved, is_adapter(model), repo_id, table(results, BRIEF), title, legend=LEGEND)
     files = {str(path.relative_to(model)): path for path in (*model_files(model), *model_files(model / ROUTER_FOLDER))}
     files |= {name: folder.work / name for name in (REPORT_FILE, "README.md")}
-    folder.publish("result", {**files, "data/answers.jsonl": folder.work / "answers.jsonl"})
+    private = {f"data/{ANSWERS_FILE}": folder.work / ANSWERS_FILE, PAGE_FILE: folder.work / PAGE_FILE}
+    folder.publish("result", {**files, **private, RECORD_FILE: model / RECORD_FILE})
     return list(files)
 
 

@@ -3,6 +3,8 @@
 import re
 from typing import NamedTuple
 
+from hab_trainer.text.thinking import is_still_thinking, reply_start
+
 NUMBER = re.compile(r"\d+(?:(?:,|\{,\}|,\\!)\d{3}(?!\d))*(?:\.\d+)?|(?<![\w.])\.\d+")
 _VALUE = re.compile(
     rf"(?:(?<![\w)])[-−]\\?\$?)?(?:\\[dt]?frac\{{\d+\}}\{{\d+\}}|\d+ \d+/\d+|(?:{NUMBER.pattern})(?:/\d+(?![\d.]\d))?)"
@@ -33,20 +35,32 @@ def find_answer(solution: str) -> Answer | None:
 
     Where the solution has a think block, only the reply after it counts.
     """
-    reply_start = len(solution) - len(solution.rpartition("</think>")[2])
-    boxes = list(_BOX.finditer(solution, reply_start))
+    if is_still_thinking(solution):
+        return None
+    reply = reply_start(solution)
+    boxes = list(_BOX.finditer(solution, reply))
     if boxes and (content := _braced(solution, boxes[-1].end())):
         return Answer(boxes[-1].start(), content, marked=True)
-    for marker in reversed(list(_MARKER.finditer(solution, reply_start))):
+    for marker in reversed(list(_MARKER.finditer(solution, reply))):
         if statement := _STATEMENT_END.split(solution[marker.end() :].lstrip(" \t\r\n*:"), maxsplit=1)[0].strip(" *"):
             return Answer(marker.start(), statement, marked=True)
-    numbers = list(NUMBER.finditer(solution, reply_start))
+    numbers = list(NUMBER.finditer(solution, reply))
     if not numbers:
         return None
     position = numbers[-1].start()
-    before = _STATEMENT_END.split(solution[reply_start : numbers[-1].end()])[-1]
+    before = _STATEMENT_END.split(solution[reply : numbers[-1].end()])[-1]
     after = _STATEMENT_END.split(solution[numbers[-1].end() :], maxsplit=1)[0]
     return Answer(position, (before + after).strip(), marked=False)
+
+
+def answer_part(solution: str) -> str:
+    """What is not thinking: the reply after a think block or, with none, all from the sentence that answers."""
+    if is_still_thinking(solution) or reply_start(solution):
+        return solution[reply_start(solution) or len(solution) :]
+    answer = find_answer(solution)
+    if answer is None:
+        return solution.rstrip().rpartition("\n")[2]
+    return solution[max((end.end() for end in _STATEMENT_END.finditer(solution, 0, answer.start)), default=0) :]
 
 
 def extract_answer(solution: str) -> str | None:

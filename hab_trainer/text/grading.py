@@ -2,12 +2,12 @@
 
 import math
 import re
-import threading
 from fractions import Fraction
 
 from hab_trainer.text.answers import canonical, extract_answer, find_answer
+from hab_trainer.text.symbolic import symbolically_equal
+from hab_trainer.text.thinking import is_still_thinking, reply_start
 
-_SYMBOLIC_SECONDS = 5
 _WRAPPER = re.compile(r"\\(?:text|textbf|mathrm|mathbf)\{([^{}]*)\}")
 _PLAIN_NUMBER = re.compile(r"-?(?:\d{1,100}(?:/\d{1,100})?|\d{0,100}\.\d{1,100})")
 _GROUPED_NUMBER = re.compile(r"\d{1,3}(?:(?:,|\{,\}|,\\!)\d{3})+(?:\.\d+)?")
@@ -25,10 +25,12 @@ def gold_answer(answer: str | float) -> str:
 
 def is_correct(completion: str, answer: str | float) -> bool:
     """Whether the final answer of `completion` equals `answer`: as a choice, a number, text or LaTeX."""
+    if is_still_thinking(completion):
+        return False
     gold = gold_answer(answer)
     found = find_answer(completion)
     marked = found is not None and found.marked
-    statement = found.statement if found and marked else completion.rpartition("</think>")[2]
+    statement = found.statement if found and marked else completion[reply_start(completion) :]
     if _plain(statement).casefold() == _plain(gold).casefold():
         return True
     if letter := re.fullmatch(r"\(?([A-J])\)?", _plain(gold)):
@@ -38,7 +40,7 @@ def is_correct(completion: str, answer: str | float) -> bool:
         return False
     gold_number, number = _number(gold), _number(predicted)
     if gold_number is None or number is None:
-        return _symbolically_equal(gold, predicted)
+        return symbolically_equal(gold, predicted)
     # Datasets store 2/3 as 0.6666666667, but whole numbers are exact.
     return gold_number == number or (gold_number.denominator > 1 and math.isclose(gold_number, number, rel_tol=1e-6))
 
@@ -66,13 +68,3 @@ def _number(text: str) -> Fraction | None:
     if not _PLAIN_NUMBER.fullmatch(digits) or re.search(r"/0+$", digits):
         return None
     return Fraction(digits)
-
-
-def _symbolically_equal(gold: str, predicted: str) -> bool:
-    # It imports SymPy, which plain numbers never need.
-    from math_verify import parse, verify
-
-    # Its time limit is a signal, which only the main thread may set.
-    seconds = _SYMBOLIC_SECONDS if threading.current_thread() is threading.main_thread() else None
-    parsed = (parse(rf"\boxed{{{text}}}", parsing_timeout=seconds) for text in (gold, predicted))
-    return bool(verify(*parsed, timeout_seconds=seconds))

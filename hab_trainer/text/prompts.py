@@ -1,9 +1,12 @@
 """Every prompt that is sampled from, trained on or served."""
 
+import re
+
 Messages = list[dict[str, str]]
 
 CHAIN_OF_THOUGHT = "Please reason step by step, and put your final answer within \\boxed{}."
 ROUTING = "Is the solution short, medium or long?"
+_INSTRUCTION = re.compile(rf"\n(?:{re.escape(CHAIN_OF_THOUGHT)}|Let's solve the problem step-by-step with .*)\Z")
 
 
 def with_instruction(question: str, instruction: str | None) -> str:
@@ -11,8 +14,18 @@ def with_instruction(question: str, instruction: str | None) -> str:
     return f"{question}\n{instruction}" if instruction else question
 
 
-def build_prompt(question: str, instruction: str | None = None) -> Messages:
-    return [{"role": "user", "content": with_instruction(question, instruction)}]
+def without_instruction(user_turn: str) -> str:
+    return _INSTRUCTION.sub("", user_turn.strip())
+
+
+def build_prompt(question: str, instruction: str | None = None, opening: str | None = None) -> Messages:
+    """With an `opening`, the model goes on from those first words of its reply."""
+    asked = [{"role": "user", "content": with_instruction(question, instruction)}]
+    return [*asked, {"role": "assistant", "content": opening}] if opening else asked
+
+
+def opening_of(prompt: Messages) -> str:
+    return prompt[-1]["content"] if prompt[-1]["role"] == "assistant" else ""
 
 
 def limit_words(instruction: str, max_words_per_step: int) -> str:

@@ -7,7 +7,8 @@ from enum import IntEnum
 
 from hab_trainer.text.answers import NUMBER, canonical, find_answer, results_of
 from hab_trainer.text.spans import CODE_BLOCK
-from hab_trainer.text.steps import STEP_MARKER, THINK_TAG, Word, sentences
+from hab_trainer.text.steps import STEP_MARKER, Word, sentences
+from hab_trainer.text.thinking import THINK_TAG
 
 _SPELLED = "zero one two three four five six seven eight nine ten eleven twelve".split()  # noqa: SIM905
 _STRUCTURED = re.compile(rf'{THINK_TAG.pattern}|\{{\s*"|<tool_call>|<[|｜]|\[TOOL_CALLS\]')

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from itertools import groupby, pairwise
 
 from hab_trainer.text.spans import blank, first_unclosed, unbreakable_spans
+from hab_trainer.text.thinking import CLOSE, OPEN, reasoning_of
 
 MAX_WORDS_PER_STEP = 30
 
 STEP_MARKER = re.compile(r"(?:#{1,6} +)?(?:\*\*)?(?:Step \d+ ?[:.)]|\d{1,3}[.)](?=[ *]))", re.IGNORECASE)
-THINK_TAG = re.compile(r"</?think>")
 # Chinese and Japanese put no space after a full stop.
 _WORD = re.compile(r"[^\s。！？]+[。！？]*|[。！？]+")
 _SENTENCE_END = re.compile(r"[.!?。！？][\"'”’)*]*$")
@@ -63,9 +63,9 @@ def split_words(text: str) -> list[Word]:
 
 
 def _line_opens_step(previous: str, gap: str, opening: str, in_item: bool) -> bool:
-    leads_in = previous.rstrip("*").endswith((":", "=", ",", "：")) or previous == "<think>"
+    leads_in = previous.rstrip("*").endswith((":", "=", ",", "：")) or previous == OPEN
     indented = gap.endswith(("  ", "\t"))
-    if leads_in or indented or _CONTINUES_STEP.match(opening) or opening.startswith("</think>"):
+    if leads_in or indented or _CONTINUES_STEP.match(opening) or opening.startswith(CLOSE):
         return False
     return gap.count("\n") > 1 or not in_item
 
@@ -79,15 +79,15 @@ def sentences(words: Iterable[Word]) -> Iterator[list[Word]]:
 
 
 def count_steps(text: str, max_words_per_step: int = MAX_WORDS_PER_STEP) -> int:
-    """How many steps a trace takes. Steps that average more words than the limit count as if they kept to it."""
-    words = split_words(text)
+    """How many steps a trace reasons in. Steps that average more words than the limit count as if they kept to it."""
+    words = split_words(reasoning_of(text))
     return max(words[-1].step + 1, math.ceil(len(words) / max_words_per_step)) if words else 0
 
 
 def fewest_final_steps(opening: str, max_words_per_step: int = MAX_WORDS_PER_STEP) -> int:
     """A floor under `count_steps` of any trace that starts with `opening`, unless its delimiters cross each other."""
     # More text may still join up the words of the last line, and all that follows an unclosed delimiter.
-    lines = opening.rpartition("\n")[0]
+    lines = reasoning_of(opening).rpartition("\n")[0]
     words = split_words(lines[: first_unclosed(lines)])[:-1]
     # Sentences count as steps only until a second line starts.
     several_lines = any("\n" in lines[before.end : word.start] for before, word in pairwise(words))

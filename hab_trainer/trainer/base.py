@@ -18,6 +18,7 @@ from transformers import (
     PreTrainedTokenizerBase,
     ProcessorMixin,
     TrainerCallback,
+    TrainerState,
     TrainingArguments,
 )
 from transformers.trainer_pt_utils import LengthGroupedSampler
@@ -25,7 +26,9 @@ from transformers.trainer_utils import EvalLoopOutput
 from trl import SFTTrainer
 from trl.chat_template_utils import get_training_chat_template
 
+from hab_trainer.data.training_record import TRAINED_TOKEN_COST, TrainingRecord, question_mark, questions_in
 from hab_trainer.method.forward import Prediction, Predictor
+from hab_trainer.method.loading import keep_differentiable
 from hab_trainer.method.saved import SavedConfig
 from hab_trainer.trainer.card import evaluation_rows, protect_readme, write_card
 from hab_trainer.trainer.configs import HABConfig
@@ -72,6 +75,9 @@ class HABTrainer(SFTTrainer):
         refuse_unsupported(args, data_collator, compute_loss_func, peft_configs)
         self.check(first_row(train_dataset, "train"), "train", args, formatting_func is not None)
         self.before_loading(args, train_dataset)
+        # A streaming dataset may be too long to go through.
+        known_rows = train_dataset.with_format(None) if isinstance(train_dataset, Dataset) else ()
+        self._questions = {question_mark(question) for row in known_rows for question in questions_in(row)}
         args.ddp_find_unused_parameters = False
         # Rows that come tokenized are left so, but their steps must still be marked.
         args.dataset_kwargs = None
@@ -93,10 +99,7 @@ class HABTrainer(SFTTrainer):
             peft_config=peft_config,
             formatting_func=formatting_func,
         )
-        for module in self.model.modules():
-            # In evaluation bitsandbytes would repack 4-bit weights for good, for a CPU kernel that passes no gradient.
-            if hasattr(module, "support_avx512bf16_for_cpu"):
-                module.support_avx512bf16_for_cpu = False
+        keep_differentiable(self.model)
         self.data_collator = collate
         self.predictor = Predictor(args.padding_free, args.pad_to_multiple_of, self.aux_loss_enabled)
         self._totals: dict[bool, Totals] = {True: defaultdict(float), False: defaultdict(float)}
@@ -132,6 +135,9 @@ class HABTrainer(SFTTrainer):
 
     def load_parts(self, folder: Path) -> None:
         """Restore what `save_parts` saved in a checkpoint."""
+
+    def training_record(self) -> TrainingRecord:
+        return TrainingRecord(sorted(self._questions), TRAINED_TOKEN_COST * self._total_train_tokens)
 
     def before_training(self) -> None:
         """Runs once the model is wrapped and any checkpoint is restored."""
@@ -270,6 +276,8 @@ class HABTrainer(SFTTrainer):
         prepared = super()._prepare_for_training(max_steps, train_dataloader, resume_from_checkpoint)
         if resume_from_checkpoint:
             self.load_parts(Path(resume_from_checkpoint))
+            history = TrainerState.load_from_json(Path(resume_from_checkpoint, "trainer_state.json")).log_history
+            self._total_train_tokens: int = max((int(entry.get("num_tokens", 0)) for entry in history), default=0)
         self._restored_step = None
         self.before_training()
         return prepared
@@ -301,6 +309,8 @@ class HABTrainer(SFTTrainer):
         # First, as PEFT has just left a card here that would pass for the user's.
         self._write_card(folder)
         self.save_parts(folder, state_dict, is_checkpoint)
+        if not is_checkpoint:
+            self.training_record().save(folder)
         self.saved_config(is_checkpoint).save(folder)
 
     def _write_card(self, folder: Path, **details: Any) -> None:

@@ -1,6 +1,7 @@
 """Stage 2: learn how much of each step to keep, and train the model on what is kept."""
 
 import logging
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
@@ -13,6 +14,7 @@ from datasets import Dataset
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
+from hab_trainer.data.training_record import TRAINED_TOKEN_COST, TrainingRecord
 from hab_trainer.errors import InputError
 from hab_trainer.method import losses
 from hab_trainer.method.batch import Batch, Pruned, Pruner
@@ -22,7 +24,7 @@ from hab_trainer.method.forward import Prediction, full_logits
 from hab_trainer.method.probe import Probe, probe_slope
 from hab_trainer.method.pruning import protected_tokens
 from hab_trainer.method.saved import BUDGETER_FILE, CONTROLLER_FILE, SavedConfig
-from hab_trainer.method.scoring import Scores, score_traces
+from hab_trainer.method.scoring import Scores, score_traces, with_random_scores
 from hab_trainer.method.splicing import Splicer
 from hab_trainer.method.trace import TRACE_COLUMNS, Trace
 from hab_trainer.storage import read_json, write_json
@@ -74,16 +76,14 @@ class BudgetTrainer(HABTrainer):
         batch = self.scored([Trace.from_row(dict(zip(TRACE_COLUMNS, row, strict=True))) for row in rows])
 
         difficulty = self.budgeter.head(batch.states, batch.mask)
-        retention = self.controller.correct(self.budgeter.allocator(difficulty))
+        retention = self.controller.correct(self.budgeter.allocator(difficulty * (args.allocation == "learned")))
         pruned = self.pruner(batch, retention)
         quality, prediction = self.quality_loss(model, pruned)
         probe = self.probe(batch, retention, pruned, prediction)
         slope = probe.slope.clamp(*SLOPE_BOUNDS) if args.slope_estimate == "shared" else probe.slope
         if args.straight_through:
             quality = losses.straight_through(quality, retention, slope, probe.step_shares)
-        # Evaluation leaves the steering out of b', so that its losses can be compared across a run.
-        bias = args.efficiency_bias + (self.controller.bias if self.model.training else 0)
-        weight = losses.efficiency_weight(slope, args.slope_sharpness, bias)
+        weight = self.efficiency_weight(slope)
         efficiency = losses.efficiency_loss(retention, batch.mask)
         pareto = losses.pareto_loss(quality, efficiency, weight)
         ranking = losses.ranking_loss(difficulty, batch.perplexity, batch.mask, args.margin, args.pair_epsilon)
@@ -137,6 +137,14 @@ class BudgetTrainer(HABTrainer):
             always_predict=self.is_deepspeed_enabled,
         )
 
+    def efficiency_weight(self, slope: Tensor) -> Tensor:
+        args = self.args
+        if args.fixed_efficiency_weight is not None:
+            return torch.full_like(slope, args.fixed_efficiency_weight)
+        # Evaluation leaves the steering out of b', so that its losses can be compared across a run.
+        bias = args.efficiency_bias + (self.controller.bias if self.model.training else 0)
+        return losses.efficiency_weight(slope, args.slope_sharpness, bias)
+
     def training_step(self, *args: Any, **kwargs: Any) -> Tensor:
         loss = super().training_step(*args, **kwargs)
         if self.accelerator.sync_gradients:
@@ -167,7 +175,7 @@ class BudgetTrainer(HABTrainer):
 
     def prepare(self, dataset: Rows, name: str, args: BudgetConfig, tokenize: Callable[[Rows], Rows]) -> Rows:
         scheme = self.router.scheme if self.router else None
-        return prepare_traces(dataset, name, args, self.text_tokenizer, scheme, tokenize)
+        return prepare_traces(dataset, name, args, self.text_tokenizer, scheme, tokenize, bool(self.formatting_func))
 
     def after_loading(self) -> None:
         args = self.args
@@ -196,6 +204,14 @@ class BudgetTrainer(HABTrainer):
         scheme = str(self.router.scheme) if self.router and not is_checkpoint else None
         return SavedConfig("budget", self.base_model_name, scheme)
 
+    def training_record(self) -> TrainingRecord:
+        own, router = super().training_record(), TrainingRecord.load(self.router.folder) if self.router else None
+        scored = sum(len(trace.input_ids) for trace in _traces_of(self.train_dataset))
+        scored *= math.ceil(self.state.epoch or 0) if self.args.fisher_refresh == "step" else 1
+        tokens = (own.tokens or 0) + TRAINED_TOKEN_COST * scored + ((router.tokens or 0) if router else 0)
+        pruning = {name: getattr(self.args, name) for name in ("pruning_unit", "prune_reply")}
+        return TrainingRecord(sorted({*own.questions, *(router.questions if router else ())}), tokens, pruning)
+
     def save_parts(self, folder: Path, state_dict: StateDict | None, is_checkpoint: bool) -> None:
         weights = self.budgeter.state_dict()
         save_file(
@@ -221,7 +237,10 @@ class BudgetTrainer(HABTrainer):
             self.scores.load(folder)
 
     def _score(self, traces: Sequence[Trace], keep_graph: bool = False) -> list[Scores]:
-        return score_traces(self.model, traces, self.predictor, keep_graph)
+        scores = score_traces(self.model, traces, self.predictor, keep_graph)
+        if self.args.token_scores == "random":
+            return [with_random_scores(*scored, self.args.seed) for scored in zip(scores, traces, strict=True)]
+        return scores
 
     def _count_tokens(
         self, batch: Batch, difficulty: Tensor, retention: Tensor, pruned: Pruned, prediction: Prediction

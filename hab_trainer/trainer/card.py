@@ -30,6 +30,7 @@ def write_card(
     title: str | None = None,
     dataset_name: str | None = None,
     tags: Iterable[str] = (),
+    legend: str = "",
 ) -> None:
     """Write README.md. `results` are the rows of a table. Names that are local paths are left out."""
     base_model, dataset_name = _public(config.base_model), _public(dataset_name)
@@ -50,7 +51,7 @@ def write_card(
         "## Use",
         _usage(config, repo_id or "."),
         "## Results",
-        _table(results) if results else "Nothing has been measured on held-out data.",
+        f"{markdown_table(results)}\n\n{legend}".strip() if results else "Nothing has been measured on held-out data.",
     ]
     card = ModelCard(f"---\n{metadata.to_yaml()}\n---\n\n" + "\n\n".join(sections) + "\n")
     with replacing(folder / "README.md") as scratch:
@@ -89,14 +90,14 @@ def _usage(config: SavedConfig, name: str) -> str:
     if config.depth_scheme is None:
         return snippet
     scheme = DepthScheme.parse(config.depth_scheme)
-    instructions = _table([{"depth": depth, "instruction": scheme.instruction(depth)} for depth in DEPTHS])
+    instructions = markdown_table([{"depth": depth, "instruction": scheme.instruction(depth)} for depth in DEPTHS])
     return (
         f'{snippet}\n\nThe router is asked the question, then "{ROUTING}" on a new line. '
         f"The instruction for its answer follows the question in the same way:\n\n{instructions}"
     )
 
 
-def _table(rows: Sequence[Mapping[str, Any]]) -> str:
+def markdown_table(rows: Sequence[Mapping[str, Any]]) -> str:
     cells = [[f"{value:.4g}" if isinstance(value, float) else str(value) for value in row.values()] for row in rows]
     lines = [list(rows[0]), ["---"] * len(rows[0]), *cells]
     return "\n".join(f"| {' | '.join(map(_as_text, line))} |" for line in lines)

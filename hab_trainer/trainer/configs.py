@@ -92,6 +92,12 @@ class BudgetConfig(HABConfig):
     pruning_unit: PruningUnit = setting(
         "sentence", 'What stays or goes whole. "word" also thins protected sentences; "token" protects nothing.'
     )
+    prune_reply: bool = setting(False, "Prune the reply after a think block too. By default it stays whole.")
+    token_scores: Literal["fisher", "random"] = setting("fisher", 'What ranks the text. "random" is an ablation.')
+    allocation: Literal["learned", "uniform"] = setting(
+        "learned", 'Whether harder steps keep more. "uniform" is an ablation.'
+    )
+    fixed_efficiency_weight: float | None = setting(None, "An ablation: this weight in place of Eq. 8's.")
     fisher_refresh: Literal["once", "step"] = setting("once", "Score each trace before training, or in every step.")
     ranking_weight: float = setting(1.0, "The weight of the ranking loss, lambda 1.")
     pareto_weight: float = setting(1.0, "The weight of the Pareto loss, lambda 2.")
@@ -115,8 +121,9 @@ class BudgetConfig(HABConfig):
             self.router = str(self.router)
         if self.target_retention is not None and not 0 < self.target_retention <= 1:
             self.refuse("target_retention", "above 0 and at most 1")
-        if not 0 <= self.instruction_share <= 1:
-            self.refuse("instruction_share", "between 0 and 1")
+        for name in ("instruction_share", "fixed_efficiency_weight"):
+            if not 0 <= (getattr(self, name) or 0) <= 1:
+                self.refuse(name, "between 0 and 1")
         for name in ("pair_epsilon", "probe_delta"):
             if not getattr(self, name) > 0:
                 self.refuse(name, "above 0")

@@ -6,6 +6,7 @@ from typing import Any
 from datasets import Dataset
 from transformers import PreTrainedTokenizerBase
 
+from hab_trainer.data.exchanges import keep_thinking, turn_text
 from hab_trainer.data.outlining import Outliner
 from hab_trainer.errors import InputError
 from hab_trainer.method.trace import TRACE_COLUMNS
@@ -37,6 +38,7 @@ def prepare_traces(
     tokenizer: PreTrainedTokenizerBase,
     scheme: DepthScheme | None,
     tokenize: Callable[[Rows], Rows],
+    formatted: bool,
 ) -> Rows:
     """`tokenize` is TRL's preparation. With a router's `scheme`, rows are first paired with their instruction."""
     share, seed = args.instruction_share, args.seed
@@ -59,10 +61,22 @@ def prepare_traces(
         return as_served(row, scheme if chosen else None)
 
     workers = {"num_proc": args.dataset_num_proc} if isinstance(dataset, Dataset) else {}
-    if "input_ids" not in first_row(dataset, name):
+    is_text = "input_ids" not in first_row(dataset, name)
+    outliner = Outliner(tokenizer, args.prune_reply)
+
+    def outline(row: dict[str, Any], index: int) -> dict[str, list[int]]:
+        is_chat = is_text and not formatted and isinstance(row.get("completion", row.get("messages")), list)
+        tokens = keep_thinking(tokenizer, row, outliner.ending) if is_chat else row
+        if tokens is None:
+            raise InputError(
+                f"The {name} dataset, row {index + 1}: the chat template deletes reasoning from this chat. Give each "
+                'reply a row of its own, with the earlier turns as its "prompt", or set `chat_template_path`.'
+            )
+        return outliner(tokens["input_ids"], tokens["labels"])
+
+    if is_text:
         dataset = dataset.map(check_and_instruct, with_indices=True, **workers)
-    outlined = tokenize(dataset).map(Outliner(tokenizer), input_columns=["input_ids", "labels"], **workers)
-    return outlined.select_columns(TRACE_COLUMNS)
+    return tokenize(dataset).map(outline, with_indices=True, **workers).select_columns(TRACE_COLUMNS)
 
 
 def as_served(row: dict[str, Any], scheme: DepthScheme | None) -> dict[str, Any]:
@@ -75,7 +89,7 @@ def as_served(row: dict[str, Any], scheme: DepthScheme | None) -> dict[str, Any]
     asked = max((index for index, turn in enumerate(turns) if turn["role"] == "user"), default=None)
     if scheme and asked is not None:
         question = turns[asked]["content"]
-        solution = "\n".join(turn["content"] or "" for turn in turns[asked:] if turn["role"] == "assistant")
+        solution = "\n".join(turn_text(turn) for turn in turns[asked:] if turn["role"] == "assistant")
         if not any(scheme.instruction(depth) in question for depth in DEPTHS):
             instruction = scheme.instruction(scheme.depth(int(row.get("num_steps") or count_steps(solution))))
             turns[asked]["content"] = with_instruction(question, instruction)

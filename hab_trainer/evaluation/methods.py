@@ -1,0 +1,63 @@
+"""The methods that `evaluate` knows by name."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from hab_trainer.errors import InputError
+from hab_trainer.evaluation.bench import Bench, Method, Reply, Subject
+from hab_trainer.text.baselines import PROMPT_BASELINES
+from hab_trainer.text.depth import DEPTHS
+from hab_trainer.text.prompts import Messages, build_prompt
+
+
+def prompted(
+    prompt: Callable[[str], Messages], bench: Bench, questions: Sequence[str], model: str | None = None
+) -> list[Reply]:
+    return bench.ask(list(map(prompt, questions)), model)
+
+
+def routed(bench: Bench, questions: Sequence[str], model: str | None = None, adapter: bool = True) -> list[Reply]:
+    """The router of `model`, by default the one evaluated, steers its adapter or else the base model."""
+    model = model or bench.subject.name
+    routes = bench.route(questions, model)
+    replies = bench.ask([prompt for _, prompt, _ in routes], model if adapter else None)
+    pairs = zip(replies, routes, strict=True)
+    return [reply._replace(depth=depth).plus_seconds(seconds) for reply, (depth, _, seconds) in pairs]
+
+
+def at_depth(depth: str | None, bench: Bench, questions: Sequence[str]) -> list[Reply]:
+    """The adapter without its router. With no depth it gets the bare question."""
+    scheme = bench.subject.scheme
+    instruction = scheme.instruction(depth) if scheme and depth else None
+    replies = bench.ask([build_prompt(question, instruction) for question in questions], bench.subject.name)
+    return [reply._replace(depth=depth) for reply in replies]
+
+
+_BASELINES: dict[str, Method] = {name: partial(prompted, prompt) for name, prompt in PROMPT_BASELINES.items()}
+_TRAINED: dict[str, Method] = {"hab": routed, "adapter_only": partial(at_depth, None)}
+_WITH_ROUTER: dict[str, Method] = {
+    **{f"hab_{depth}": partial(at_depth, depth) for depth in DEPTHS},
+    "router_only": partial(routed, adapter=False),
+}
+METHODS = _BASELINES | _TRAINED | _WITH_ROUTER
+DEFAULT_METHODS = ("bare", "cot", "hab")
+
+
+def check_names(names: Sequence[str], baseline: str | None) -> str:
+    """Returns the method that the others are compared with."""
+    if not names:
+        raise InputError("`methods` is empty. Name at least one.")
+    if baseline and baseline not in names:
+        raise InputError(f"The baseline {baseline!r} is not among the methods: {', '.join(names)}.")
+    return baseline or ("bare" if "bare" in names else names[0])
+
+
+def find_method(name: str, subject: Subject | None = None) -> Method:
+    """With a `subject`, a method that needs what it lacks is refused."""
+    if name not in METHODS:
+        raise InputError(f"Unknown method {name!r}. Use {', '.join(METHODS)}.")
+    if subject and name not in _BASELINES and not subject.config:
+        raise InputError(f'{subject.name} was not trained with HAB. Leave "{name}" out of `methods`.')
+    if subject and name in _WITH_ROUTER and not subject.scheme:
+        raise InputError(f'{subject.name} was trained without a router. Leave "{name}" out of `methods`.')
+    return METHODS[name]

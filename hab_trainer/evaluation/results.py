@@ -1,0 +1,95 @@
+"""From graded answers to one row of figures a method."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from hab_trainer.evaluation.statistics import accuracy_change, payback, token_ratio, verdict
+from hab_trainer.text.depth import DEPTHS
+
+Answer = Mapping[str, Any]
+Problems = Sequence[Sequence[Answer]]  # For each problem, its answers: one a sample.
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What an evaluation knows beside its answers."""
+
+    baseline: str = "bare"
+    model: str = ""
+    max_new_tokens: int | None = None
+    temperature: float = 0.0
+    depth_scheme: str | None = None
+    removed_problems: int | None = None  # Those that were trained on. None if the training problems are unknown.
+    training_tokens: int | None = None
+    pruned_traces: list[dict[str, Any]] = field(default_factory=list)
+
+
+def by_problem(answers: Sequence[Answer]) -> dict[str, Problems]:
+    """Each method's answers. Every pass of every method lists the same problems in the same order."""
+    passes: dict[str, dict[int, list[Answer]]] = {}
+    for answer in answers:
+        passes.setdefault(answer["method"], {}).setdefault(answer.get("sample", 0), []).append(answer)
+    return {method: list(zip(*own.values(), strict=True)) for method, own in passes.items()}
+
+
+def routed_depths(methods: Mapping[str, Problems]) -> list[str | None]:
+    """The router's choice for each problem, if a method asked it."""
+    return [first["depth"] for first, *_ in methods.get("hab") or methods.get("router_only") or ()]
+
+
+def summarise(answers: Sequence[Answer], facts: Facts) -> list[dict[str, Any]]:
+    methods = by_problem(answers)
+    depths = routed_depths(methods)
+    places = {depth: [place for place, own in enumerate(depths) if own == depth] for depth in DEPTHS if depth in depths}
+
+    def figures(method: str, chosen: Sequence[int], training_tokens: int | None = None) -> dict[str, Any]:
+        ours, theirs = ([methods[name][place] for place in chosen] for name in (method, facts.baseline))
+        return _figures(ours) | ({} if method == facts.baseline else _comparison(ours, theirs, training_tokens))
+
+    return [
+        {
+            "method": method,
+            "baseline": facts.baseline,
+            **figures(method, range(len(problems)), facts.training_tokens if _was_trained(method) else None),
+            "by_depth": {depth: figures(method, chosen) for depth, chosen in places.items()},
+        }
+        for method, problems in methods.items()
+    ]
+
+
+def per_problem(problems: Problems, name: str) -> list[float]:
+    return [fmean(answer[name] for answer in samples) for samples in problems]
+
+
+def _was_trained(method: str) -> bool:
+    return method in ("hab", "adapter_only", *(f"hab_{depth}" for depth in DEPTHS))
+
+
+def _figures(problems: Problems) -> dict[str, Any]:
+    answers = [answer for samples in problems for answer in samples]
+    figures: dict[str, Any] = {"problems": len(problems), "accuracy": fmean(answer["correct"] for answer in answers)}
+    for part in ("num_tokens", "thinking_tokens", "answer_tokens", "seconds"):
+        values, name = [answer.get(part) for answer in answers], part.removeprefix("num_")
+        known = [value for value in values if value is not None] if None not in values else []
+        figures[f"mean_{name}"] = fmean(known) if known else None
+        if part != "seconds":
+            figures[f"p95_{name}"] = float(np.percentile(known, 95)) if known else None
+    return figures | {"cut_off": fmean(not answer["finished"] for answer in answers)}
+
+
+def _comparison(ours: Problems, theirs: Problems, training_tokens: int | None) -> dict[str, Any]:
+    change = accuracy_change(per_problem(ours, "correct"), per_problem(theirs, "correct"))
+    tokens, their_tokens = per_problem(ours, "num_tokens"), per_problem(theirs, "num_tokens")
+    ratio = token_ratio(tokens, their_tokens)
+    return {
+        "accuracy_change": change.value,
+        "accuracy_change_interval": [change.low, change.high],
+        "token_ratio": ratio.value,
+        "token_ratio_interval": [ratio.low, ratio.high],
+        "verdict": verdict(change, ratio, len(ours)),
+        "payback_requests": payback(training_tokens, fmean(their_tokens) - fmean(tokens)),
+    }
