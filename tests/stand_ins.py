@@ -5,7 +5,7 @@ import hashlib
 import json
 import threading
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from http.server import BaseHTTPRequestHandler, HTTPServer, ThreadingHTTPServer
 from urllib.parse import unquote, urlparse
 
 import torch
@@ -14,7 +14,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 
 @contextmanager
-def serving(respond):
+def serving(respond, concurrently=False):
     """Yields a URL. `respond(method, path, headers, body)` returns a status, a body and headers."""
 
     class Handler(BaseHTTPRequestHandler):
@@ -33,7 +33,7 @@ def serving(respond):
         def log_message(self, *args):
             pass
 
-    class Server(HTTPServer):
+    class Server(ThreadingHTTPServer if concurrently else HTTPServer):
         request_queue_size = 64
 
     with Server(("127.0.0.1", 0), Handler) as server:

@@ -2,9 +2,13 @@ import json
 from pathlib import Path
 
 import pytest
+from transformers import AutoModelForCausalLM, LlamaConfig, Phi3Config, Qwen2Config
 from trl import ModelConfig, TrlParser
 
 from hab_trainer import BudgetConfig, HABPipeline, RouterConfig
+from hab_trainer.cli.settings import parse_settings
+from hab_trainer.run.job import Job
+from tests import toy
 from tests.processes import python
 
 EXAMPLES = Path("examples").resolve()
@@ -37,3 +41,15 @@ def test_the_recipes_hold_the_papers_settings(model):
         assert (args.num_train_epochs, args.learning_rate, args.weight_decay, args.max_length) == (*schedule, 0.01, 512)
         assert (lora.lora_r, lora.lora_alpha, lora.lora_dropout) == (16, 32, 0.1)
     assert (args.ranking_weight, args.pareto_weight, args.margin, args.probe_delta) == (0.03, 0.01, 0.5, 0.05)
+
+
+@pytest.mark.parametrize("model", ["qwen2.5-7b", "llama3.1-8b", "r1-distill-qwen-7b", "phi-4-reasoning"])
+def test_each_backbones_recipe_fits_its_architecture(model, problems_file, tmp_path):
+    config_class = {"q": Qwen2Config, "l": LlamaConfig, "r": Qwen2Config, "p": Phi3Config}[model[0]]
+    toy.save_random_model(tmp_path / "model", toy.build_tokenizer(), config_class)
+    flags = ["--model", tmp_path / "model", "--dataset", problems_file, "--output_dir", tmp_path / "out"]
+    settings, _ = parse_settings(list(map(str, ["--config", EXAMPLES / f"recipes/{model}.yaml", *flags])), prog="hab")
+    Job(settings)
+    attention = AutoModelForCausalLM.from_pretrained(tmp_path / "model").model.layers[0].self_attn
+    assert set(settings.model.lora_target_modules) == {name for name, _ in attention.named_children()}
+    assert (settings.router_fields()["learning_rate"], settings.budget_fields()["learning_rate"]) == (3e-5, 2e-5)

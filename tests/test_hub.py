@@ -79,6 +79,7 @@ def test_cards_are_valid_and_nothing_holds_the_token(hub, pushed):
     assert "Hierarchical Adaptive Budgeter" in card.text
     assert "retention_reached" in card.text
     uploaded = [file for repo in ("user/router", "user/hab") for files in hub.commits[repo] for file in files.items()]
+    assert not any("_training" in name for name, _ in uploaded)
     assert not any(str(pushed).encode() in content for name, content in uploaded if name.endswith(".md"))
     saved = [path.read_bytes() for path in pushed.rglob("*") if path.is_file()]
     assert not any(TOKEN.encode() in content for content in [*saved, *(content for _, content in uploaded)])
@@ -93,8 +94,9 @@ def test_a_run_pushes_its_model_and_report_and_none_of_the_problems(hub, run_fla
     files = hub.commits["user/run"][-1]
     assert [name for name, content in files.items() if content == b"old"] == ["NOTES.md"]
     assert json.loads(files["report.json"])["results"] == results
-    assert f"| hab | 5 | {results[2]['accuracy']:.4g} |" in files["README.md"].decode()
+    assert f"| HAB | {results[2]['accuracy']:.1%} |" in files["README.md"].decode()
     assert not any(toy_model.encode() in files[name] for name in ("README.md", "report.json"))
+    assert "_training.json" not in files
     assert not any(b"have now?" in content for content in files.values())
     assert not any(TOKEN.encode() in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
     expected = HABPipeline.from_pretrained(tmp_path / "run")(QUESTION).text

@@ -4,7 +4,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from examples.word_problems import word_problems
 from hab_trainer import DepthScheme, HABPipeline, InputError, evaluate
-from hab_trainer.evaluation import runner
+from hab_trainer.evaluation import bench
 from hab_trainer.method.local import load_sampler
 from tests import toy
 
@@ -65,6 +65,6 @@ def test_evaluate_asks_the_base_model_for_the_baselines(hab_folder, toy_model):
 def test_the_baselines_ask_the_revision_that_the_adapter_was_trained_on(budget_trainer, monkeypatch):
     trainer, asked = budget_trainer({"peft_config": toy.lora(revision="v1")}), []
     trainer.save_model()
-    monkeypatch.setattr(runner, "load_sampler", lambda *args: asked.append(args[1]) or load_sampler(*args))
+    monkeypatch.setattr(bench, "load_sampler", lambda *args: asked.append(args[1]) or load_sampler(*args))
     evaluate(trainer.args.output_dir, toy.PROBLEMS[:1], ["bare"], max_new_tokens=2)
     assert asked == [{"revision": "v1"}]

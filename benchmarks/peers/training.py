@@ -10,11 +10,14 @@ from trl import SFTConfig, SFTTrainer
 from hab_trainer.data.exchanges import encode_exchange
 from hab_trainer.data.outlining import Outliner
 from hab_trainer.evaluation.bench import Bench
-from hab_trainer.method.loading import best_dtype, processes
+from hab_trainer.method.loading import best_dtype, must_use_cpu, processes
 from hab_trainer.run.job import Job
 from hab_trainer.run.stage import checkpointing_if_needed, stage_folder, stage_key, train_stage
 from hab_trainer.text.prompts import Messages
 from hab_trainer.trainer.configs import HABConfig
+
+# Unpruned rows are long. On a CPU this gives the same steps in a quarter of the memory, and no slower.
+_BATCH_OF_8_IN_PAIRS = {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 4}
 
 
 def train_peer(
@@ -33,6 +36,8 @@ def train_peer(
     for column, values in (columns or {}).items():
         rows = rows.add_column(column, values)
     settings = {key: value for key, value in job.settings.budget_fields().items() if key in known} | changes
+    if must_use_cpu() and not settings.keys() & _BATCH_OF_8_IN_PAIRS.keys():
+        settings |= _BATCH_OF_8_IN_PAIRS
     key = stage_key(settings, job.model_key, asdict(job.settings.model), rows.to_list())
     folder = stage_folder(job.folder.work, f"{name}-{key}")
 

@@ -41,7 +41,7 @@ class Subject:
     def __init__(self, model: str | os.PathLike[str], model_kwargs: Mapping[str, Any]) -> None:
         self.name, self.kwargs = os.fspath(model), dict(model_kwargs)
         on_hub = not Path(self.name).expanduser().is_dir()
-        self.hub_kwargs = {key: model_kwargs.get(key) for key in ("revision", "token")}
+        self.hub_kwargs: dict[str, Any] = {key: model_kwargs.get(key) for key in ("revision", "token")}
         self.folder = locate(self.name, with_weights=False, **self.hub_kwargs)
         self.config = config = SavedConfig.load(self.folder)
         self.scheme = DepthScheme.parse(config.depth_scheme) if config and config.depth_scheme else None

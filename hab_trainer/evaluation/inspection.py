@@ -49,8 +49,9 @@ def inspect_rows(
     """
     chats = Dataset.from_list(list(islice(_chats(dataset), limit)))
     with TemporaryDirectory() as scratch:
-        choices = {"target_retention": retention, "pruning_unit": unit, "prune_reply": prune_reply}
-        args = BudgetConfig(scratch, max_dropped_share=0, **choices)
+        args = BudgetConfig(
+            scratch, max_dropped_share=0, target_retention=retention, pruning_unit=unit, prune_reply=prune_reply
+        )
         tokenizer, folder = load_tokenizer(model), locate(model, with_weights=False)
         saved = SavedConfig.load(folder)
         # Training scored its traces with the base model.

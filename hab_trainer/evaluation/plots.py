@@ -3,6 +3,7 @@
 import io
 from collections.abc import Mapping, Sequence
 from itertools import cycle
+from typing import Any
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
@@ -13,7 +14,7 @@ from hab_trainer.evaluation.tables import Result, title
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 _OURS, _OTHERS = "#d55e00", ("#0072b2", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 # A method's name stays text, and equal figures give equal files.
-_STYLE = {"text.parse_math": False, "svg.hashsalt": "hab", "axes.spines.top": False, "axes.spines.right": False}
+_STYLE: Any = {"text.parse_math": False, "svg.hashsalt": "hab", "axes.spines.top": False, "axes.spines.right": False}
 
 
 @rc_context(_STYLE)
@@ -26,8 +27,8 @@ def accuracy_against_tokens(results: Sequence[Result]) -> bytes:
     for row, colour, marker in zip(results, cycle(_OTHERS), cycle("osD^vPX"), strict=False):
         colour, marker, size = (_OURS, "*", 220) if row["method"] == "hab" else (colour, marker, 45)
         if interval := row.get("accuracy_change_interval"):
-            ends = [min(max(baseline + end, 0), 1) for end in interval]
-            axes.vlines(row["mean_tokens"], *ends, color=colour, linewidth=1, alpha=0.5)
+            low, high = (min(max(baseline + end, 0), 1) for end in interval)
+            axes.vlines(row["mean_tokens"], low, high, color=colour, linewidth=1, alpha=0.5)
         axes.scatter(
             row["mean_tokens"], row["accuracy"], size, colour, marker=marker, label=title(row["method"]), zorder=3
         )

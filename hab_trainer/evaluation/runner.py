@@ -83,7 +83,7 @@ def evaluate(
         bench = Bench(subject, decoding, batch_size, folder / "completions")
         answers = list(_answers(bench, methods, problems[:max_problems], num_samples, grade))
         bench.release()
-        scheme, name = subject.scheme and str(subject.scheme), public_name(subject.base)
+        scheme, name = str(subject.scheme) if subject.scheme else None, public_name(subject.base)
         facts = Facts(baseline, name, decoding.max_new_tokens, temperature, scheme, removed, record.cost)
         results = summarise(answers, facts)
         if output_dir and processes().is_main_process:

@@ -14,6 +14,7 @@ from hab_trainer.data.training_record import TrainingRecord, question_mark
 from hab_trainer.evaluation.bench import Method
 from hab_trainer.evaluation.methods import DEFAULT_METHODS, check_names, find_method
 from hab_trainer.evaluation.runner import evaluate
+from hab_trainer.evaluation.saving import ANSWERS_FILE
 from hab_trainer.method.generation import token_cap
 from hab_trainer.method.identity import loaded_identity, model_identity
 from hab_trainer.method.loading import load_tokenizer, processes
@@ -97,6 +98,9 @@ class Job:
 
     def evaluate(self, model: Path, methods: Mapping[str, Method] | None = None) -> list[dict[str, Any]]:
         config, test, work = self.config, self.split.test, self.folder.work
+        if processes().is_main_process:
+            # It is a working copy, which `evaluate` would take for the user's if it has no digest.
+            (work / ANSWERS_FILE).unlink(missing_ok=True)
         limits = (config.max_new_tokens, config.generation_batch_size)
         options = {"baseline": config.baseline, "grader": self.grade, **self.model_kwargs}
         return evaluate(model, test, methods or self.methods, work, *limits, **options)

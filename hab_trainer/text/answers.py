@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from hab_trainer.text.thinking import is_still_thinking, reply_start
 
+# In characters. A model that is caught in a loop writes far longer ones, on which some patterns take quadratic time.
+LONGEST_ANSWER = 1000
 NUMBER = re.compile(r"\d+(?:(?:,|\{,\}|,\\!)\d{3}(?!\d))*(?:\.\d+)?|(?<![\w.])\.\d+")
 _VALUE = re.compile(
     rf"(?:(?<![\w)])[-−]\\?\$?)?(?:\\[dt]?frac\{{\d+\}}\{{\d+\}}|\d+ \d+/\d+|(?:{NUMBER.pattern})(?:/\d+(?![\d.]\d))?)"
@@ -15,7 +17,7 @@ _BOX = re.compile(r"\\(?:boxed|fbox|framebox)\s*\{")
 _BRACE = re.compile(r"\\.|[{}]")
 # Before other text "####" is a Markdown heading, unless a lone value follows. "A:" answers only on the last line.
 _MARKER = re.compile(
-    r"(?:####|^A:)(?=.*\s*\Z)|####(?= *[-$]*[\d.,/]*\d *$)"
+    r"(?:####|^A:)(?=.{0,1000}+\s*+\Z)|####(?= *[-$]*[\d.,/]*\d *$)"
     r"|(?<!this )(?<!my )\banswer\** is\b:?|(?<!find the )(?<!get the )\banswer\**:|答案[是为：:]",
     re.IGNORECASE | re.MULTILINE,
 )
@@ -42,7 +44,8 @@ def find_answer(solution: str) -> Answer | None:
     if boxes and (content := _braced(solution, boxes[-1].end())):
         return Answer(boxes[-1].start(), content, marked=True)
     for marker in reversed(list(_MARKER.finditer(solution, reply))):
-        if statement := _STATEMENT_END.split(solution[marker.end() :].lstrip(" \t\r\n*:"), maxsplit=1)[0].strip(" *"):
+        following = solution[marker.end() : marker.end() + LONGEST_ANSWER].lstrip(" \t\r\n*:")
+        if statement := _STATEMENT_END.split(following, maxsplit=1)[0].strip(" *"):
             return Answer(marker.start(), statement, marked=True)
     numbers = list(NUMBER.finditer(solution, reply))
     if not numbers:

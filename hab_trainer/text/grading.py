@@ -4,7 +4,7 @@ import math
 import re
 from fractions import Fraction
 
-from hab_trainer.text.answers import canonical, extract_answer, find_answer
+from hab_trainer.text.answers import LONGEST_ANSWER, canonical, extract_answer, find_answer
 from hab_trainer.text.symbolic import symbolically_equal
 from hab_trainer.text.thinking import is_still_thinking, reply_start
 
@@ -40,7 +40,7 @@ def is_correct(completion: str, answer: str | float) -> bool:
         return False
     gold_number, number = _number(gold), _number(predicted)
     if gold_number is None or number is None:
-        return symbolically_equal(gold, predicted)
+        return len(predicted) < LONGEST_ANSWER and symbolically_equal(gold, predicted)
     # Datasets store 2/3 as 0.6666666667, but whole numbers are exact.
     return gold_number == number or (gold_number.denominator > 1 and math.isclose(gold_number, number, rel_tol=1e-6))
 

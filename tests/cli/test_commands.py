@@ -23,7 +23,7 @@ def test_help_and_check_do_not_import_torch(words, problems_file):
     assert "torch" not in imported
 
 
-@pytest.mark.parametrize("command", ["run", "check", "prepare", "generate", "inspect", "export"])
+@pytest.mark.parametrize("command", ["run", "check", "prepare", "generate", "evaluate", "inspect", "export"])
 def test_each_command_has_help(hab, command, capsys):
     with pytest.raises(SystemExit, match="0"):
         hab(command, "--help")

@@ -54,9 +54,11 @@ def test_a_run_killed_at_each_stage_ends_as_a_straight_one(flags, straight, tmp_
         "adapter_model.safetensors",
         "router/adapter_model.safetensors",
         "budgeter.safetensors",
-        "data/answers.jsonl",
     ):
         assert (tmp_path / "run" / name).read_bytes() == (straight / name).read_bytes(), name
+    ours, theirs = (read_jsonl(folder / "data/answers.jsonl") for folder in (tmp_path / "run", straight))
+    assert [row | {"seconds": 0} for row in ours] == [row | {"seconds": 0} for row in theirs]
+    assert (tmp_path / "run/_training.json").read_bytes() == (straight / "_training.json").read_bytes()
     assert not list(tmp_path.rglob("*.yours-*"))
 
 

@@ -1,9 +1,12 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from hab_trainer import is_correct
 from hab_trainer.data.problems import load_problems
+from hab_trainer.text.answers import find_answer
 from tests.shared_data import ROOT, graded_traces, needs_shared_data
 
 STATEMENTS = ["The answer is {}.", "#### {}", r"So \boxed{{{}}}", "She has {} apples.", "2 + 2 = 4\n**Answer:** {}"]
@@ -47,6 +50,7 @@ def test_text_with_no_digit_never_equals_a_large_number(text):
         ("The answer is B as shown.", "B", True),
         ("(A) is false.\n(B) is false.\nSo the correct option is (C).", "A", False),
         ("", "0", False),
+        ("<think>\nSo the answer is 7. Wait", "7", False),
     ],
 )
 def test_examples(completion, answer, correct):
@@ -64,7 +68,21 @@ def test_grades_agree_with_the_published_ones(name, least):
 
 
 @needs_shared_data
-@pytest.mark.parametrize("name", ["gsm8k_train.jsonl", "mawps_train.jsonl", "math_train.json", "logiqa_test.jsonl"])
+@pytest.mark.parametrize("name", sorted(path.name for path in ROOT.glob("problems/*")))
 def test_every_known_answer_grades_itself_right(name):
     answers = {problem.answer for problem in load_problems(ROOT / "problems" / name)}
     assert [answer for answer in answers if not is_correct(rf"So \boxed{{{answer}}}.", answer)] == []
+
+
+def test_an_answer_that_sympy_cannot_finish_is_wrong_on_any_thread():
+    cases = [(r"\boxed{9^{9^{9^{9}}}}", r"\sqrt{2}"), (r"\boxed{2\sqrt{2}}", r"\sqrt{8}"), (r"\boxed{x}", "y")]
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(is_correct, *zip(*cases, strict=True), timeout=300)) == [False, True, False]
+    assert [is_correct(*case) for case in cases] == [False, True, False]
+
+
+@pytest.mark.parametrize("loop", ["\\(", "\\[", "$", "1,000", "1 ", "####", "answer is\n", "\\text{"])
+def test_a_model_caught_in_a_loop_is_wrong_without_a_search_of_the_whole_loop(loop):
+    completion = f"The answer is {loop * 20000}"
+    assert len(find_answer(completion).statement) <= 1000
+    assert not is_correct(completion, 7)

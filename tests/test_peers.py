@@ -1,0 +1,97 @@
+import json
+import math
+
+import pytest
+import torch
+from safetensors.torch import load_file
+from transformers import DistilBertConfig, DistilBertForSequenceClassification
+
+from benchmarks.peers import __main__ as peers
+from benchmarks.peers.o1_pruner import clipped_loss, rewards
+from benchmarks.peers.skeleton import skeleton_of_thought
+from benchmarks.peers.sketch import STYLES, sketch_of_thought
+from benchmarks.peers.tokenskip import compress
+from hab_trainer.evaluation.bench import Reply
+from hab_trainer.method.generation import Decoding
+from tests import toy
+
+
+class Scripted:
+    """A bench whose model goes on from each prompt with the next of these texts, at 10 tokens and a second each."""
+
+    decoding = Decoding()
+
+    def __init__(self, *texts):
+        self.texts, self.prompts = iter(texts), []
+
+    def ask(self, prompts, **changes):
+        self.prompts += prompts
+        return [Reply(prompt[-1]["content"] + next(self.texts), 10, 2, True, 1.0) for prompt in prompts]
+
+
+def test_one_command_trains_and_tests_every_peer(run_flags, tmp_path, capsys):
+    names = ["bare", "hab", "skeleton_of_thought", "sketch_of_thought", "tokenskip", "o1_pruner", "shortest_correct"]
+    flags = [
+        *run_flags,
+        "--output_dir",
+        str(tmp_path),
+        "--max_steps",
+        "3",
+        "--sketch_style",
+        "symbols",
+        "--o1_samples",
+        "3",
+    ]
+    peers.main([*flags, "--json", "--methods", *names, "hab_random_scores"])
+    assert [json.loads(line)["method"] for line in capsys.readouterr().out.splitlines()] == [
+        *names,
+        "hab_random_scores",
+    ]
+    assert "| O1-Pruner | " in (tmp_path / "peers/table.md").read_text()
+    assert "TokenSkip" in (tmp_path / "peers/plot.svg").read_text()
+    adapters = list(tmp_path.glob("work/*/adapter_model.safetensors"))
+    assert sorted(path.parent.name.partition("-")[0] for path in adapters) == [
+        "budget",
+        "budget",
+        "o1",
+        "router",
+        "shortest",
+        "tokenskip",
+    ]
+    assert all(weights.any() for path in adapters for name, weights in load_file(path).items() if "lora_B" in name)
+
+
+def test_skeleton_of_thought_expands_each_point_and_pays_for_all_stages():
+    bench = Scripted(" Add pens\n2. Halve them\nDone.", ": 3 + 5 = 8.", ": 8 / 2 = 4.", " 4.")
+    (reply,) = skeleton_of_thought(bench, ["How many?"])
+    assert reply.text == "1. Add pens: 3 + 5 = 8.\n2. Halve them: 8 / 2 = 4.\nThe answer is 4."
+    assert (reply.num_tokens, reply.seconds) == (40, 4)
+    assert "3 + 5" not in str(bench.prompts[2])
+
+
+def test_sketch_of_thought_takes_the_classifiers_style(tmp_path):
+    tokenizer, bench = toy.build_tokenizer(), Scripted("")
+    shape = {"dim": 8, "hidden_dim": 8, "n_layers": 1, "n_heads": 1}
+    classifier = DistilBertForSequenceClassification(DistilBertConfig(vocab_size=len(tokenizer), num_labels=3, **shape))
+    classifier.classifier.bias.data[1] = 10
+    classifier.save_pretrained(tmp_path)
+    tokenizer.save_pretrained(tmp_path)
+    assert sketch_of_thought(str(tmp_path), bench, ["Why?"])[0].seconds > 1
+    assert bench.prompts[0][0]["content"].startswith(STYLES["concepts"][0])
+
+
+def test_tokenskip_compresses_the_reasoning_and_keeps_the_answer(smol_tokenizer):
+    solution = "First of all we take the 3.5 apples and then we add the 4 that he was given.\n\nThe answer is 7.5."
+    whole, half = compress([(solution, 1.0), (solution, 0.5)], smol_tokenizer)
+    assert (whole, "3.5" in half, half.endswith("\n\nThe answer is 7.5.")) == (solution, True, True)
+    assert len(half) < 0.75 * len(solution)
+
+
+def test_o1_pruners_reward_and_loss():
+    # The mean length is 200 and the mean accuracy 2/3. The first sample's reward is clipped.
+    assert rewards([20, 200, 380], [True, False, True]) == pytest.approx([4, -4 / 3, 200 / 380 - 1 + 2 / 3])
+    log_ratio = torch.tensor([math.log(1.5), math.log(1.5), math.log(0.5)], requires_grad=True)
+    loss = clipped_loss(log_ratio, torch.tensor([1.0, -1.0, -1.0]))
+    loss.backward()
+    assert loss.item() == pytest.approx((-1.2 + 1.5 + 0.8) / 3)
+    assert log_ratio.grad.tolist() == pytest.approx([0, 0.5, 0])
