@@ -1,7 +1,6 @@
 """Rows that are decoded together. They can leave when they finish, and join other rows when few are left."""
 
 from collections.abc import Sequence
-from itertools import takewhile
 from math import inf
 from typing import Any, Self
 
@@ -12,6 +11,7 @@ from transformers.cache_utils import DynamicLayer
 from trl.trainer.utils import pad
 
 from hab_trainer.errors import InputError
+from hab_trainer.method.prefixes import passes
 
 _CACHE_GROWTH = 64
 
@@ -26,16 +26,16 @@ class Cohort:
         # A sliding window or a recurrent state would take padding for text.
         self.can_join = all(isinstance(layer, _RoomyLayer) for layer in self._cache.layers)
         self._mask = torch.ones(1, 0, dtype=torch.bool, device=model.device)
-        # What all prompts start with, such as the system prompt, runs once. So does each prompt for all its samples.
+        # What prompts start with, be it the system prompt or a question, runs once for all of them.
         # That leaves padding inside the rows, which needs positions that are given by number and never change.
         by_number = _rope(model) and len(cache_limits(model)) == 1
-        opening = _shared_opening(prompts) if self.can_join and by_number and len(prompts) > 1 else []
-        if opening:
-            self.feed([opening])
-            self.select([0] * len(prompts))
-        else:
-            self._mask = self._mask.expand(len(prompts), 0)
-        self.feed([prompt[len(opening) :] for prompt in prompts])
+        can_share = self.can_join and by_number and len(prompts) > 1
+        for number, (tokens, parents) in enumerate(passes(prompts) if can_share else [(list(prompts), [])]):
+            if number:
+                self.select(parents)
+            else:
+                self._mask = self._mask.expand(len(tokens), 0)
+            self.feed(tokens)
         self.select([row for row, count in enumerate(repeats) for _ in range(count)])
 
     def feed(self, tokens: Sequence[Sequence[int]]) -> None:
@@ -82,12 +82,6 @@ def cache_limits(model: PreTrainedModel) -> list[float]:
 
 def _rope(model: PreTrainedModel) -> dict[str, Any]:
     return getattr(model.config.get_text_config(), "rope_parameters", None) or {}
-
-
-def _shared_opening(prompts: Sequence[list[int]]) -> list[int]:
-    """It leaves each prompt its last token, which gives the first logits."""
-    columns = zip(*(prompt[:-1] for prompt in prompts), strict=False)
-    return [column[0] for column in takewhile(lambda column: len(set(column)) == 1, columns)]
 
 
 class _RoomyLayer(DynamicLayer):

@@ -17,6 +17,7 @@ from hab_trainer.errors import InputError
 from hab_trainer.method.cohort import Cohort, cache_limits
 from hab_trainer.method.generation import EVERYTHING, Completion, Decoding, Record, Request, encode_prompts
 from hab_trainer.method.loading import load_model, load_tokenizer
+from hab_trainer.method.prefixes import families
 from hab_trainer.storage import fingerprint
 from hab_trainer.text.steps import fewest_final_steps
 
@@ -66,12 +67,13 @@ class LocalSampler:
                 )
         seeds = _seeds(prompts, decoding.seed)
         # Like lengths need little padding, and with the longest first a lack of memory shows at once.
+        runs = sorted(families(prompts), key=lambda run: -max(len(prompts[index]) for index in run))
         ours = {
             index: [
                 _Sample(index, prompts[index], f"{seeds[index]} {n}", requests[index].to_beat)
                 for n in range(requests[index].num_samples)
             ]
-            for index in sorted(range(len(prompts)), key=lambda index: -len(prompts[index]))[share]
+            for index in [index for run in runs for index in run][share]
         }
         for longest in cache_limits(self.model):
             samples = [sample for own in ours.values() for sample in own if sample.is_open(longest)]

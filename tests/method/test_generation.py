@@ -4,13 +4,17 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from examples.word_problems import word_problems
 from hab_trainer import InputError
-from hab_trainer.data.completions import complete
-from hab_trainer.method.generation import Decoding, Request
+from hab_trainer.data import completions
+from hab_trainer.method.generation import Decoding, Request, encode_prompts
 from hab_trainer.method.loading import load_model, load_tokenizer
 from hab_trainer.method.local import LocalSampler
 from hab_trainer.text.prompts import build_prompt
 
 REQUESTS = [Request(build_prompt(problem["question"])) for problem in word_problems(30)]
+
+
+def complete(*args):
+    return [[sample._replace(seconds=None) for sample in own] for own in completions.complete(*args)]
 
 
 @pytest.fixture
@@ -50,6 +54,20 @@ def test_samples_are_the_same_in_any_batch_and_stragglers_share_their_steps(samp
     assert steps.count(1) < len(steps) / 10
     sampler.batch_size = 1
     assert complete(lambda: sampler, requests[:8], decoding, "test") == batched[:8]
+
+
+def test_a_question_runs_once_for_all_its_instructions(sampler):
+    questions = [problem["question"] * 2 for problem in word_problems(4)]
+    requests = [Request(build_prompt(question, ending)) for question in questions for ending in ("A", "Be quick", None)]
+    fed = []
+    with sampler.model.get_input_embeddings().register_forward_hook(
+        lambda module, args, _: fed.append(args[0].numel())
+    ):
+        complete(lambda: sampler, requests, Decoding(1), "test")
+    assert sum(fed) < 0.7 * sum(map(len, encode_prompts(sampler.tokenizer, [request.prompt for request in requests])))
+    together = complete(lambda: sampler, requests, Decoding(60), "test")
+    sampler.batch_size = 1
+    assert together == complete(lambda: sampler, requests, Decoding(60), "test")
 
 
 def test_tokens_are_drawn_as_often_as_the_model_expects(sampler):
