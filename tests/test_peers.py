@@ -8,7 +8,7 @@ from transformers import DistilBertConfig, DistilBertForSequenceClassification
 
 from benchmarks.peers import __main__ as peers
 from benchmarks.peers.o1_pruner import clipped_loss, rewards
-from benchmarks.peers.skeleton import skeleton_of_thought
+from benchmarks.peers.skeleton import CAPS, skeleton_of_thought
 from benchmarks.peers.sketch import STYLES, sketch_of_thought
 from benchmarks.peers.tokenskip import compress
 from hab_trainer.evaluation.bench import Reply
@@ -62,9 +62,9 @@ def test_one_command_trains_and_tests_every_peer(run_flags, tmp_path, capsys):
 
 
 def test_skeleton_of_thought_expands_each_point_and_pays_for_all_stages():
-    bench = Scripted(" Add pens\n2. Halve them\nDone.", ": 3 + 5 = 8.", ": 8 / 2 = 4.", " 4.")
-    (reply,) = skeleton_of_thought(bench, ["How many?"])
-    assert reply.text == "1. Add pens: 3 + 5 = 8.\n2. Halve them: 8 / 2 = 4.\nThe answer is 4."
+    bench = Scripted(" Add pens\n2. Halve them\nDone.", ": 3 + 5 = \\boxed{8}.", ": 8 / 2 = 4.", " 4.")
+    (reply,) = skeleton_of_thought(CAPS, bench, ["How many?"])
+    assert reply.text == "1. Add pens: 3 + 5 = {8}.\n2. Halve them: 8 / 2 = 4.\nThe answer is 4."
     assert (reply.num_tokens, reply.seconds) == (40, 4)
     assert "3 + 5" not in str(bench.prompts[2])
 

@@ -16,7 +16,7 @@ from typing import Any
 
 from benchmarks.peers.o1_pruner import o1_pruner
 from benchmarks.peers.shortest import shortest_correct
-from benchmarks.peers.skeleton import skeleton_of_thought
+from benchmarks.peers.skeleton import CAPS, skeleton_of_thought
 from benchmarks.peers.sketch import CLASSIFIER, STYLES, sketch_of_thought
 from benchmarks.peers.tokenskip import RATIOS, tokenskip
 from hab_trainer.cli.results import print_results
@@ -48,7 +48,7 @@ def ablation(job: Job, changes: dict[str, Any], bench: Bench, questions: Sequenc
 def all_methods(job: Job, options: argparse.Namespace) -> dict[str, Method]:
     return {
         **METHODS,
-        "skeleton_of_thought": skeleton_of_thought,
+        "skeleton_of_thought": partial(skeleton_of_thought, options.skeleton_caps),
         "sketch_of_thought": partial(sketch_of_thought, options.sketch_style),
         "tokenskip": partial(tokenskip, job, options.tokenskip_ratio),
         "o1_pruner": partial(o1_pruner, job, options.o1_samples),
@@ -60,6 +60,7 @@ def all_methods(job: Job, options: argparse.Namespace) -> dict[str, Method]:
 def main(argv: list[str]) -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.peers", description=__doc__, allow_abbrev=False)
     parser.add_argument("--sketch_style", default=CLASSIFIER, help=f"A classifier, or one of {', '.join(STYLES)}.")
+    parser.add_argument("--skeleton_caps", type=int, nargs=3, default=CAPS, help="For outline, point and answer.")
     parser.add_argument("--tokenskip_ratio", type=float, choices=RATIOS, default=0.5)
     parser.add_argument("--o1_samples", type=int, default=16, help="Samples of each problem. Default: 16.")
     options, rest = parser.parse_known_args(argv)

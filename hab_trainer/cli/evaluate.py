@@ -6,7 +6,8 @@ from typing import Any
 
 from hab_trainer.cli.printing import add_json_flag
 from hab_trainer.cli.results import print_results
-from hab_trainer.data.problems import load_problems, load_questions
+from hab_trainer.data.problems import load_problems
+from hab_trainer.data.training_record import trained_questions
 from hab_trainer.evaluation.saving import PAGE_FILE, regrade
 from hab_trainer.text.baselines import PROMPT_BASELINES
 
@@ -20,7 +21,7 @@ def main(argv: list[str], **about: Any) -> None:
     source.add_argument("--model", help="A folder or a Hub name: a trained model, or any chat model.")
     source.add_argument("--regrade", metavar="FOLDER", help="Grade an evaluation's or a run's answers again.")
     parser.add_argument("--dataset", help="Problems with known answers: a file, a benchmark or a Hub name.")
-    parser.add_argument("--output_dir", default="hab_evaluation", help="For the answers and the report: %(default)s.")
+    parser.add_argument("--output_dir", default=None, help="Default: hab_evaluation, or hab_regraded.")
     trained = "hab, hab_short, hab_medium, hab_long, adapter_only, router_only"
     parser.add_argument(
         "--methods", nargs="+", help=f"Of {', '.join(PROMPT_BASELINES)}, {trained}. Default: bare cot hab."
@@ -42,6 +43,7 @@ def main(argv: list[str], **about: Any) -> None:
     add_json_flag(parser)
     given = vars(parser.parse_args(argv))
     as_json, output_dir, question, answer = map(given.pop, ("json", "output_dir", "question_column", "answer_column"))
+    output_dir = output_dir or ("hab_regraded" if "regrade" in given else "hab_evaluation")
     if "dataset" in given:
         given["dataset"] = load_problems(given["dataset"], question, answer, split="test")
     if "regrade" in given:
@@ -52,7 +54,7 @@ def main(argv: list[str], **about: Any) -> None:
     if "dataset" not in given:
         parser.error("--model needs --dataset")
     if "train_dataset" in given:
-        given["train_dataset"] = [{"question": text} for text in load_questions(given["train_dataset"], question)]
+        given["train_dataset"] = [{"question": text} for text in trained_questions(given["train_dataset"], question)]
     # Regrading does without torch.
     from hab_trainer.evaluation.runner import evaluate
     from hab_trainer.method.loading import processes

@@ -1,9 +1,11 @@
 """Sample, clean and grade solutions of each problem at every depth."""
 
+import logging
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
+from statistics import fmean
 from typing import Any, NamedTuple
 
 from datasets import Dataset
@@ -22,6 +24,10 @@ from hab_trainer.text.graders import Grader, load_grader
 from hab_trainer.text.grading import is_correct
 from hab_trainer.text.prompts import build_prompt, limit_words
 from hab_trainer.text.steps import MAX_WORDS_PER_STEP, count_steps
+
+logger = logging.getLogger(__name__)
+
+_TOO_OFTEN_CUT_OFF = 0.2
 
 
 @dataclass
@@ -119,12 +125,25 @@ def build_portfolio(
         ]
         description = f"Sampling, round {number} of {len(rounds)}"
         sampled = complete(load, [request for _, request in asked], config.decoding, description, cache_dir)
+        if number == 1:
+            _warn_if_often_cut_off([completion for completions in sampled for completion in completions], config)
         for (index, request), completions in zip(asked, sampled, strict=True):
             # Nobody knows whether a sample that was given up would have been right.
             whole = [completion for completion in completions if completion.finished or not request.to_beat]
             rows[index] += [_graded(problems[index], completion, config, grade) for completion in whole]
             sampled_tokens += sum(completion.num_tokens for completion in completions)
     return Portfolio(Dataset.from_list([row for own in rows for row in own]), sampled_tokens)
+
+
+def _warn_if_often_cut_off(completions: Sequence[Completion], config: SamplingConfig) -> None:
+    share = fmean(not completion.finished and completion.num_tokens > 0 for completion in completions)
+    if share > _TOO_OFTEN_CUT_OFF:
+        logger.warning(
+            "%.0f%% of the samples were cut off at %d tokens, and count as wrong. If the model thinks at length, raise "
+            "--max_new_tokens, or a teacher's --teacher_max_new_tokens.",
+            100 * share,
+            config.decoding.max_new_tokens,
+        )
 
 
 def _record(rows: Sequence[Row], config: SamplingConfig) -> Record | None:

@@ -81,7 +81,8 @@ def _load_dataset(name: str, split: str) -> Iterable[Row]:
     try:
         if name.lower().endswith(".parquet"):
             return datasets.Dataset.from_parquet(name)
-        if Path(name).is_dir():
+        # A benchmark's name may be that of an output folder too.
+        if Path(name).is_dir() and (name.lower() not in HUB_NAMES or Path(name, "state.json").exists()):
             return datasets.Dataset.load_from_disk(name)
         if parts:
             loaded = datasets.load_dataset(parts[1], parts[2], revision=parts[3], split=parts[4])

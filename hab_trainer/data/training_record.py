@@ -1,10 +1,13 @@
 """What evaluation needs to know of a model's training: which problems it saw, and what that cost."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+from hab_trainer.data.problems import ProblemSource, load_questions
+from hab_trainer.data.reading import read_rows
 from hab_trainer.storage import RUN_MANIFEST, fingerprint, read_json, read_jsonl, write_json
 from hab_trainer.text.prompts import without_instruction
 
@@ -44,6 +47,17 @@ def question_mark(question: str) -> str:
 
 def wording(question: str) -> str:
     return "".join(question.casefold().split())
+
+
+def trained_questions(source: ProblemSource, question_column: str | None = None) -> list[str]:
+    """The questions of a set of problems, or of the chats that a trainer takes."""
+    _, rows = read_rows(source)
+    first = rows[0][1]
+    if isinstance(first, Mapping) and isinstance(first.get("prompt") or first.get("messages"), list):
+        return [question for _, row in rows for question in questions_in(row)]
+    return load_questions(
+        source if isinstance(source, str | os.PathLike) else [row for _, row in rows], question_column
+    )
 
 
 def questions_in(row: Mapping[str, Any]) -> list[str]:

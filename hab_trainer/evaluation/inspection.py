@@ -69,7 +69,8 @@ def pruned_examples(bench: Bench, record: TrainingRecord, answers: Sequence[Answ
     subject = bench.subject
     usable = [row for row in answers if row["correct"] and row["finished"] and row["num_tokens"] <= _LONGEST_EXAMPLE]
     chosen = [(row["question"], clean_trace(row["text"])) for row in usable[:_EXAMPLES]]
-    if not (chosen and subject.config and subject.config.kind == "budget"):
+    is_ablation = bool({"random", "uniform"} & set(record.pruning.values()))
+    if is_ablation or not (chosen and subject.config and subject.config.kind == "budget"):
         return []
     stored = bench.folder(subject.name) / "pruned" / f"{fingerprint(chosen)}.jsonl"
     if not stored.exists():

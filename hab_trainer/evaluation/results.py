@@ -25,6 +25,7 @@ class Facts:
     depth_scheme: str | None = None
     removed_problems: int | None = None  # Those that were trained on. None if the training problems are unknown.
     training_tokens: int | None = None
+    own_grader: bool = False
     pruned_traces: list[dict[str, Any]] = field(default_factory=list)
 
 
@@ -85,11 +86,13 @@ def _comparison(ours: Problems, theirs: Problems, training_tokens: int | None) -
     change = accuracy_change(per_problem(ours, "correct"), per_problem(theirs, "correct"))
     tokens, their_tokens = per_problem(ours, "num_tokens"), per_problem(theirs, "num_tokens")
     ratio = token_ratio(tokens, their_tokens)
+    # Shorter answers that are worse pay for nothing.
+    is_gain = ratio.high < 1 and change.high >= 0
     return {
         "accuracy_change": change.value,
         "accuracy_change_interval": [change.low, change.high],
         "token_ratio": ratio.value,
         "token_ratio_interval": [ratio.low, ratio.high],
         "verdict": verdict(change, ratio, len(ours)),
-        "payback_requests": payback(training_tokens, fmean(their_tokens) - fmean(tokens)),
+        "payback_requests": payback(training_tokens, fmean(their_tokens) - fmean(tokens)) if is_gain else None,
     }

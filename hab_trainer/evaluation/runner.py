@@ -9,8 +9,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from hab_trainer.data.problems import Problem, ProblemSource, load_problems, load_questions
-from hab_trainer.data.training_record import TrainingRecord, question_mark
+from hab_trainer.data.problems import Problem, ProblemSource, load_problems
+from hab_trainer.data.training_record import TrainingRecord, question_mark, trained_questions
 from hab_trainer.errors import InputError
 from hab_trainer.evaluation.bench import Bench, Method, Subject
 from hab_trainer.evaluation.inspection import pruned_examples
@@ -21,6 +21,7 @@ from hab_trainer.method.generation import Decoding, token_cap
 from hab_trainer.method.loading import processes
 from hab_trainer.storage import public_name
 from hab_trainer.text.graders import Grader, load_grader
+from hab_trainer.text.grading import is_correct
 
 logger = logging.getLogger(__name__)
 
@@ -84,7 +85,9 @@ def evaluate(
         answers = list(_answers(bench, methods, problems[:max_problems], num_samples, grade))
         bench.release()
         scheme, name = str(subject.scheme) if subject.scheme else None, public_name(subject.base)
-        facts = Facts(baseline, name, decoding.max_new_tokens, temperature, scheme, removed, record.cost)
+        facts = Facts(
+            baseline, name, decoding.max_new_tokens, temperature, scheme, removed, record.cost, grade is not is_correct
+        )
         results = summarise(answers, facts)
         if output_dir and processes().is_main_process:
             traces = pruned_examples(bench, record, [row for row in answers if row["method"] in ("bare", "cot")])
@@ -96,7 +99,7 @@ def _unseen(
     problems: list[Problem], record: TrainingRecord, train_dataset: ProblemSource | None, was_trained: bool
 ) -> tuple[list[Problem], int | None]:
     """The problems that were not trained on, and how many others there were, if that is known."""
-    seen = {*record.questions, *map(question_mark, load_questions(train_dataset) if train_dataset else ())}
+    seen = {*record.questions, *map(question_mark, trained_questions(train_dataset) if train_dataset else ())}
     if not seen:
         if was_trained:
             logger.warning("The model has no record of its training problems. `train_dataset` keeps them out.")

@@ -1,5 +1,6 @@
 """The files of an evaluation, and grading them anew. Nothing here needs a model."""
 
+import logging
 import os
 from collections.abc import Sequence
 from dataclasses import asdict, replace
@@ -22,6 +23,9 @@ from hab_trainer.storage import (
     write_jsonl,
 )
 from hab_trainer.text.graders import Grader, load_grader
+from hab_trainer.text.grading import is_correct
+
+logger = logging.getLogger(__name__)
 
 ANSWERS_FILE, SUMMARY_FILE, PAGE_FILE = "answers.jsonl", "evaluation.json", "report.html"
 _NEEDED = {"method", "question", "answer", "depth", "text", "num_tokens", "finished"}
@@ -36,7 +40,12 @@ def check_output_dir(folder: Path) -> None:
 def save_evaluation(folder: Path, answers: Sequence[Answer], facts: Facts, results: list[dict[str, Any]]) -> None:
     """Replaces an earlier evaluation's files. Any that are not as it wrote them are kept aside."""
     page = render_report(answers, facts, results)
-    written = read_json(folder / SUMMARY_FILE)["digests"] if (folder / SUMMARY_FILE).exists() else {}
+    try:
+        written = read_json(folder / SUMMARY_FILE)["digests"] if (folder / SUMMARY_FILE).exists() else {}
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        logger.debug("%s is not ours: %r", SUMMARY_FILE, error)
+        keep_aside(folder / SUMMARY_FILE)
+        written = {}
     for name in (ANSWERS_FILE, PAGE_FILE):
         if (folder / name).exists() and file_digest(folder / name) != written.get(name):
             keep_aside(folder / name)
@@ -63,11 +72,14 @@ def regrade(
         baseline: Another method to compare with.
     """
     source, grade = Path(folder).expanduser(), load_grader(grader)
-    is_run = (source / RUN_MANIFEST).exists()
-    answers = _read_answers(source / ("data" * is_run) / ANSWERS_FILE)
-    summary = source / ("work" * is_run) / SUMMARY_FILE
+    source = source / "data" if (source / RUN_MANIFEST).exists() else source
+    answers, summary = _read_answers(source / ANSWERS_FILE), source / SUMMARY_FILE
     facts = Facts(**read_json(summary)["facts"]) if summary.exists() else Facts()
-    facts = replace(facts, baseline=baseline or facts.baseline)
+    if facts.own_grader and not grader:
+        raise InputError(
+            f'{folder} was graded by your own function. Give that as the grader, or "hab_trainer:is_correct".'
+        )
+    facts = replace(facts, baseline=baseline or facts.baseline, own_grader=grade is not is_correct)
     if facts.baseline not in (names := by_problem(answers)):
         raise InputError(f"The baseline {facts.baseline!r} is not among the methods: {', '.join(names)}.")
     known = {question_mark(p.question): p.answer for p in load_problems(dataset, split="test")} if dataset else {}

@@ -68,5 +68,9 @@ def table(results: Sequence[Result], columns: Sequence[str] = tuple(COLUMNS)) ->
 def conclusion(row: Result) -> str:
     """A method's verdict against the baseline, with its payback if that is known."""
     requests = row["payback_requests"]
-    payback = f" Training has paid for itself after about {float(f'{requests:.2g}'):,.0f} requests." if requests else ""
+    payback = (
+        f" In tokens, training pays for itself after about {float(f'{requests:.2g}'):,.0f} requests."
+        if requests
+        else ""
+    )
     return f"{title(row['method'])} against {title(row['baseline'])}: {row['verdict']}{payback}"

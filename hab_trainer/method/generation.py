@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+from jinja2 import TemplateError
 from transformers import PreTrainedTokenizerBase
 
 from hab_trainer.errors import InputError
@@ -68,6 +69,15 @@ def template_opening(tokenizer: PreTrainedTokenizerBase) -> str:
     """The think tag, if the chat template writes it for the model."""
     rendered = tokenizer.apply_chat_template(build_prompt("?"), add_generation_prompt=True, tokenize=False)
     return f"{OPEN}\n" if opens_thinking(rendered) else ""
+
+
+def reads_system_turns(tokenizer: PreTrainedTokenizerBase) -> bool:
+    """Some chat templates refuse one, and some drop it without a word."""
+    chat = [{"role": "system", "content": "a rule to find"}, *build_prompt("?")]
+    try:
+        return chat[0]["content"] in tokenizer.apply_chat_template(chat, tokenize=False)
+    except TemplateError:
+        return False
 
 
 def encode_prompts(tokenizer: PreTrainedTokenizerBase, prompts: Sequence[Messages]) -> list[list[int]]:

@@ -23,9 +23,14 @@ logger = logging.getLogger(__name__)
 
 _RETRIES = 6  # The client's, after a 429, a 5xx or a time-out. It backs off, and honours Retry-After.
 _PAUSES = (0, 0.5, 1, 2)  # Seconds before each try for a reply that is not empty.
-_MOST_EMPTY_IN_A_ROW = 32
+_CHECK = build_prompt("What is 1 + 1?")
+_UNANSWERED_BETWEEN_CHECKS = 32
 _SECONDS_BETWEEN_SAVES = 5
 _EMPTY = Completion("", 0, finished=False)
+
+
+class _RefusedError(InputError):
+    """The server will not take this call: the prompt may be too long for it, or filtered."""
 
 
 @dataclass(frozen=True)
@@ -37,8 +42,8 @@ class Server:
 
     def __post_init__(self) -> None:
         parts = urlsplit(self.url)
-        if parts.scheme not in ("http", "https") or not parts.hostname or parts.username or parts.query:
-            raise InputError("A server's URL looks like http://localhost:8000/v1. Its key goes in a variable.")
+        if parts.scheme not in ("http", "https") or not parts.hostname:
+            raise InputError("A server's URL looks like http://localhost:8000/v1.")
         if self.api_key and not (self.api_key.strip().isascii() and self.api_key.strip().isprintable()):
             raise InputError("The server's key holds a character that no key has. Copy it again.")
 
@@ -58,34 +63,41 @@ class ServedModel:
     def stream(
         self, requests: Sequence[Request], decoding: Decoding, share: slice = EVERYTHING
     ) -> Iterator[dict[int, list[Completion]]]:
-        """A sample that stays empty has no tokens and is not `finished`."""
+        """A sample that is refused or stays empty has no tokens and is not `finished`."""
+
+        options = {"max_tokens": decoding.max_new_tokens, "temperature": decoding.temperature}
+
+        def sample(prompt: Messages, number: int) -> Completion:
+            try:
+                return self._ask(prompt, seed=int(fingerprint(decoding.seed, number), 16) % 2**31, **options)
+            except _RefusedError as error:
+                logger.warning("%s. The question starts %r.", error, prompt[-1]["content"][:40])
+                return _EMPTY
 
         def complete(index: int) -> tuple[int, list[Completion]]:
-            prompt, count, _ = requests[index]
-            options = {"max_tokens": decoding.max_new_tokens, "temperature": decoding.temperature}
             # One call a sample, as some servers ignore `n`.
-            seeds = (int(fingerprint(decoding.seed, sample), 16) % 2**31 for sample in range(count))
-            return index, [self._ask(prompt, seed=seed, **options) for seed in seeds]
+            return index, [sample(requests[index].prompt, number) for number in range(requests[index].num_samples)]
 
         batch: dict[int, list[Completion]] = {}
-        saved_at, empty, in_a_row = time.monotonic(), 0, 0
+        saved_at, unanswered = time.monotonic(), 0
         # Unlike an executor's, this pool's threads do not hold up Ctrl-C until their calls return.
         with ThreadPool(self._concurrency) as pool:
             try:
                 for index, completions in pool.imap_unordered(complete, range(len(requests))[share]):
                     batch[index] = [self._counted(completion) for completion in completions]
-                    empty += completions.count(_EMPTY)
-                    in_a_row = in_a_row + 1 if set(completions) == {_EMPTY} else 0
-                    if in_a_row == min(_MOST_EMPTY_IN_A_ROW, max(len(requests), 2)):
-                        raise InputError(f"The server gives only empty replies from {self.name!r}. Check its log.")
+                    if _EMPTY in completions:
+                        # The fault may be this question's, or the server's.
+                        if unanswered % _UNANSWERED_BETWEEN_CHECKS == 0 and self._ask(_CHECK, **options) == _EMPTY:
+                            raise InputError(f"The server gives only empty replies from {self.name!r}. Check its log.")
+                        unanswered += 1
                     if time.monotonic() - saved_at > _SECONDS_BETWEEN_SAVES:
                         ready, batch, saved_at = batch, {}, time.monotonic()
                         yield ready
             except (InputError, KeyboardInterrupt) as stop:
                 yield batch  # What was paid for is saved first.
                 raise stop
-        if empty:
-            logger.warning("%d replies from %r stayed empty after %d tries.", empty, self.name, len(_PAUSES))
+        if unanswered:
+            logger.warning("%r left %d prompts without an answer. They count as wrong.", self.name, unanswered)
         yield batch
 
     def route(self, questions: Sequence[str]) -> list[str]:
@@ -122,7 +134,7 @@ class ServedModel:
         return _EMPTY
 
     def _call(self, prompt: Any, options: dict[str, Any]) -> Any:
-        from openai import APIError
+        from openai import APIError, BadRequestError
 
         try:
             return self._client.chat.completions.create(model=self.name, messages=prompt, **options)
@@ -130,4 +142,5 @@ class ServedModel:
             return None
         except APIError as error:
             cause = str(error).replace(self._client.api_key, "[key]")
-            raise InputError(f"The server gave no answer from {self.name!r}: {cause}") from None
+            kind = _RefusedError if isinstance(error, BadRequestError) else InputError
+            raise kind(f"The server gave no answer from {self.name!r}: {cause}") from None

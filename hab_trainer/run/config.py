@@ -58,6 +58,7 @@ class RunConfig(SamplingConfig):
     max_eval_problems: int | None = setting(None, "Test on the first so many problems.")
     teacher: str | None = setting(None, "A stronger model whose samples give the depth labels.")
     teacher_server: str | None = setting(None, "The URL of a server that holds --teacher. Key: HAB_TEACHER_API_KEY.")
+    teacher_max_new_tokens: int | None = setting(None, "The teacher's token cap, if it thinks for longer.")
     server: str | None = setting(None, "The URL of a server to sample --model from. Key: HAB_API_KEY.")
     served_model: str | None = setting(None, "The model's name on --server, if that is not --model.")
     server_concurrency: int = setting(32, "Calls to a server at once.")
@@ -74,7 +75,13 @@ class RunConfig(SamplingConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        limits = ("max_train_problems", "max_eval_problems", "server_concurrency", "server_timeout")
+        limits = (
+            "max_train_problems",
+            "max_eval_problems",
+            "teacher_max_new_tokens",
+            "server_concurrency",
+            "server_timeout",
+        )
         for name in (*limits, "router_learning_rate", "router_num_train_epochs"):
             if getattr(self, name) is not None and getattr(self, name) <= 0:
                 raise InputError(f"`{name}` must be above 0, got {getattr(self, name)}.")

@@ -125,7 +125,8 @@ class Job:
         traces = prepare_budget_dataset(portfolio)
         labelled: Any = self.split.train if config.depth_labels == "solutions" else portfolio
         if self.teacher:
-            labelled, taught = self.teacher.sample(self.split.train, config, self.grade, self.folder.work)
+            teaching = replace(config, max_new_tokens=config.teacher_max_new_tokens or config.max_new_tokens)
+            labelled, taught = self.teacher.sample(self.split.train, teaching, self.grade, self.folder.work)
             tokens += taught
         depths = prepare_router_dataset(labelled, config.depth_scheme)
         self._publish_data(depths=depths, traces=traces)

@@ -10,7 +10,7 @@ from huggingface_hub.errors import HfHubHTTPError
 
 from hab_trainer.data.training_record import RECORD_FILE
 from hab_trainer.errors import InputError
-from hab_trainer.evaluation.saving import ANSWERS_FILE, PAGE_FILE
+from hab_trainer.evaluation.saving import ANSWERS_FILE, PAGE_FILE, SUMMARY_FILE
 from hab_trainer.evaluation.tables import BRIEF, LEGEND, table
 from hab_trainer.method.saved import ROUTER_FOLDER, SavedConfig, is_adapter, model_files, repository_patterns
 from hab_trainer.run.config import RunConfig, Settings
@@ -58,8 +58,8 @@ def publish_result(
     write_card(folder.work, saved, is_adapter(model), repo_id, table(results, BRIEF), title, legend=LEGEND)
     files = {str(path.relative_to(model)): path for path in (*model_files(model), *model_files(model / ROUTER_FOLDER))}
     files |= {name: folder.work / name for name in (REPORT_FILE, "README.md")}
-    private = {f"data/{ANSWERS_FILE}": folder.work / ANSWERS_FILE, PAGE_FILE: folder.work / PAGE_FILE}
-    folder.publish("result", {**files, **private, RECORD_FILE: model / RECORD_FILE})
+    private = {f"data/{name}": folder.work / name for name in (ANSWERS_FILE, SUMMARY_FILE)}
+    folder.publish("result", {**files, **private, PAGE_FILE: folder.work / PAGE_FILE, RECORD_FILE: model / RECORD_FILE})
     return list(files)
 
 

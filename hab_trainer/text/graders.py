@@ -2,6 +2,7 @@
 
 import pkgutil
 import runpy
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
@@ -13,9 +14,9 @@ Grader = Callable[[str, str], bool]
 
 def load_grader(grader: str | Grader | None) -> Grader:
     """`is_correct` by default. A user's function, "file.py:function" or "module:function", is checked as it runs."""
-    if grader is None or grader is is_correct:
-        return is_correct
     function = _find(grader) if isinstance(grader, str) else grader
+    if function is None or function is is_correct:
+        return is_correct
 
     def grade(completion: str, answer: str) -> bool:
         case = f"the answer {answer[:40]!r} and the solution that ends {completion[-60:]!r}"
@@ -33,8 +34,13 @@ def load_grader(grader: str | Grader | None) -> Grader:
 def _find(name: str) -> Grader:
     source, _, function = name.rpartition(":")
     try:
-        in_file = source.endswith(".py")
-        found = runpy.run_path(str(Path(source).expanduser()))[function] if in_file else pkgutil.resolve_name(name)
+        if source.endswith(".py"):
+            path = Path(source).expanduser().resolve()
+            # As for a script, so that it can import its neighbours.
+            sys.path.append(str(path.parent))
+            found = runpy.run_path(str(path))[function]
+        else:
+            found = pkgutil.resolve_name(name)
     except (OSError, ImportError, SyntaxError, KeyError, AttributeError, ValueError) as error:
         raise InputError(f'Cannot load the grader {name!r} ({error!r}). Name it as "file.py:function".') from error
     if not callable(found):

@@ -24,6 +24,14 @@ def build_prompt(question: str, instruction: str | None = None, opening: str | N
     return [*asked, {"role": "assistant", "content": opening}] if opening else asked
 
 
+def without_system_turn(prompt: Messages) -> Messages:
+    """Its text opens the first user turn instead."""
+    if prompt[0]["role"] != "system":
+        return prompt
+    rule, first, *rest = prompt
+    return [{**first, "content": f"{rule['content']}\n\n{first['content']}"}, *rest]
+
+
 def opening_of(prompt: Messages) -> str:
     return prompt[-1]["content"] if prompt[-1]["role"] == "assistant" else ""
 

@@ -209,8 +209,12 @@ class BudgetTrainer(HABTrainer):
         scored = sum(len(trace.input_ids) for trace in _traces_of(self.train_dataset))
         scored *= math.ceil(self.state.epoch or 0) if self.args.fisher_refresh == "step" else 1
         tokens = (own.tokens or 0) + TRAINED_TOKEN_COST * scored + ((router.tokens or 0) if router else 0)
-        pruning = {name: getattr(self.args, name) for name in ("pruning_unit", "prune_reply")}
-        return TrainingRecord(sorted({*own.questions, *(router.questions if router else ())}), tokens, pruning)
+        pruning = {
+            name: getattr(self.args, name) for name in ("pruning_unit", "prune_reply", "token_scores", "allocation")
+        }
+        # If this stage's questions are unknown, the router's alone would pass for all.
+        questions = {*own.questions, *(router.questions if router and own.questions else ())}
+        return TrainingRecord(sorted(questions), tokens, pruning)
 
     def save_parts(self, folder: Path, state_dict: StateDict | None, is_checkpoint: bool) -> None:
         weights = self.budgeter.state_dict()

@@ -47,6 +47,12 @@ def test_a_benchmark_loads_by_name(name, split, question, answer):
     assert [(problem.question, problem.answer) for problem in load_problems(name, split=split)] == [(question, answer)]
 
 
+def test_an_output_folder_does_not_hide_a_benchmark(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "gsm8k").mkdir()
+    assert load_problems("gsm8k")[0].answer == "3"
+
+
 def test_a_missing_split_is_not_guessed():
     with pytest.raises(InputError, match=r'no "test" split.*logiqa\[validation\]'):
         load_problems("logiqa", split="test")

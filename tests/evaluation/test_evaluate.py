@@ -58,6 +58,18 @@ def test_tokens_are_split_at_the_answer_and_the_router_is_timed(evaluated, toy_m
         assert row["seconds"] > of(f"hab_{row['depth']}", folder)[place]["seconds"] > 0
 
 
+@pytest.mark.parametrize("on_system", ["{{ raise_exception('No system turn') }}", ""])
+def test_a_rule_reaches_a_model_whose_template_has_no_system_turn(toy_model, tmp_path, monkeypatch, on_system):
+    model, asked = shutil.copytree(toy_model, tmp_path / "model"), []
+    turn = "<|im_start|>{{ turn.role }}\n{{ turn.content }}<|im_end|>\n"
+    guarded = "{% if turn.role == 'system' %}" + on_system + "{% else %}" + turn + "{% endif %}"
+    (model / "chat_template.jinja").write_text(toy.TEMPLATE.replace(turn, guarded))
+    stream = LocalSampler.stream
+    monkeypatch.setattr(LocalSampler, "stream", lambda self, *args: asked.extend(args[0]) or stream(self, *args))
+    evaluate(model, NEW[:1], ["chain_of_draft"], max_new_tokens=1)
+    assert "five words" in AutoTokenizer.from_pretrained(model).apply_chat_template(asked[0].prompt, tokenize=False)
+
+
 def test_an_interrupted_evaluation_goes_on_where_it_stopped(toy_model, tmp_path, monkeypatch):
     stream, asked = LocalSampler.stream, []
 
@@ -103,6 +115,7 @@ def test_problems_that_were_trained_on_are_left_out(hab_folder, finished_run, to
     shutil.copytree(hab_folder, tmp_path / "download", ignore=shutil.ignore_patterns("_*"))
     assert tested(tmp_path / "download", retyped) == 4
     assert "no record of its training problems" in caplog.text
+    assert tested(tmp_path / "download", retyped, train_dataset=toy.traces(1)) == 3
 
 
 def test_a_runs_cost_covers_its_sampling_and_both_stages(finished_run):
@@ -112,7 +125,7 @@ def test_a_runs_cost_covers_its_sampling_and_both_stages(finished_run):
         row["num_tokens"] for row in read_jsonl(finished_run / "data/portfolio.jsonl")
     )
     assert record["tokens"] > 3 * sum(max(entry.get("num_tokens", 0) for entry in log) for log in logs) > 0
-    bare, _, hab = json.loads((finished_run / "report.json").read_text())["results"]
+    bare, _, hab = regrade(finished_run, grader=lambda completion, answer: True)
     saved = hab["payback_requests"] * (bare["mean_tokens"] - hab["mean_tokens"])
     assert saved == pytest.approx(record["tokens"] + record["sampled_tokens"], rel=0.01)
 
@@ -125,15 +138,18 @@ def test_regrading_needs_no_model_and_no_torch(evaluated, tmp_path):
     assert "torch" not in done.stderr.split()
     assert {json.loads(line)["accuracy"] for line in done.stdout.splitlines()} == {0}
     assert "<del>" in (tmp_path / "report.html").read_text()
-    assert regrade(tmp_path) == list(evaluated[1].values())
-    assert regrade(tmp_path, dataset=[{**toy.PROBLEMS[0], "answer": "-1"}])[0]["accuracy"] == 7 / 8
+    with pytest.raises(InputError, match="graded by your own function"):
+        regrade(tmp_path)
+    assert regrade(tmp_path, grader="hab_trainer:is_correct") == list(evaluated[1].values())
+    assert regrade(evaluated[0], dataset=[{**TESTED[0], "answer": "-1"}])[0]["accuracy"] == 7 / 8
 
 
 def test_files_that_are_not_ours_are_kept(toy_model, finished_run, tmp_path):
-    write_jsonl(tmp_path / "answers.jsonl", NEW)
+    for name in ("answers.jsonl", "evaluation.json"):
+        write_jsonl(tmp_path / name, NEW)
     for _ in range(2):
         evaluate(toy_model, NEW, ["bare"], tmp_path, 1)
-    assert [read_jsonl(path) for path in tmp_path.glob("*.yours-*")] == [NEW]
+    assert [read_jsonl(path) for path in tmp_path.glob("*.yours-*")] == [NEW, NEW]
     with pytest.raises(InputError, match="holds a run"):
         evaluate(toy_model, NEW, ["bare"], finished_run, 1)
 

@@ -62,3 +62,5 @@ def test_the_figures_of_a_small_evaluation():
     assert (hab["accuracy_change"], hab["token_ratio"], hab["payback_requests"]) == (0.5, 0.25, 10)
     assert {depth: own["mean_tokens"] for depth, own in bare["by_depth"].items()} == {"short": 60, "long": 100}
     assert hab["by_depth"]["long"]["accuracy_change"] == 1
+    worse = [answer("bare", None, 60, True), answer("hab", "short", 10, False)] * 20
+    assert summarise(worse, Facts(training_tokens=600))[1]["payback_requests"] is None

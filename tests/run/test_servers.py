@@ -38,7 +38,7 @@ class Mock:
         question = json.loads(body)["messages"][0]["content"].partition("\n")[0]
         self.keys.add(headers["Authorization"])
         self.tries[body] += 1
-        return self.fault(question, self.tries[body] - 1) or reply(SOLUTIONS[question])
+        return self.fault(question, self.tries[body] - 1) or reply(SOLUTIONS.get(question, "2"))
 
 
 @pytest.fixture
@@ -104,7 +104,7 @@ def test_what_stayed_empty_or_failed_is_asked_again_and_nothing_else(prepare):
         prepare("--server", url, "--served_model", "probe", "--samples_per_depth", 0)
     questions = list(dict.fromkeys(json.loads(body)["messages"][0]["content"] for body in healthy.tries))
     first, last = (pick(questions, key=list(SOLUTIONS).index) for pick in (min, max))
-    faults, healthy = {first: reply(None), last: (400, {"error": {"message": "No."}}, {})}, Mock()
+    faults, healthy = {first: reply(None), last: (401, {"error": {"message": "No."}}, {})}, Mock()
     flags = ["--server_concurrency", 1, "--bare_samples", 1, "--samples_per_depth", 0]
     with serving(Mock(lambda question, tries: faults.get(question))) as url:
         status, _, error = prepare("--server", url, *flags)
@@ -112,6 +112,16 @@ def test_what_stayed_empty_or_failed_is_asked_again_and_nothing_else(prepare):
     with serving(healthy) as url:
         assert json.loads(prepare("--server", url, *flags)[1])["solved"] == 6
     assert {json.loads(body)["messages"][0]["content"] for body in healthy.tries} == {first, last}
+
+
+def test_questions_that_a_server_never_answers_do_not_block_the_others(prepare, caplog):
+    refusals = [reply(""), (400, {"error": {"message": "Too long"}}, {})] * 2
+    faults = dict(zip(SOLUTIONS, refusals, strict=False))
+    with serving(Mock(lambda question, tries: faults.get(question))) as url:
+        first, again = (prepare("--server", url)[:2] for _ in range(2))
+    assert first == again
+    assert 2 <= json.loads(first[1])["solved"] <= 4
+    assert any("Too long" in line and "The question starts" in line for line in caplog.messages)
 
 
 def test_a_server_that_says_nothing_stops_the_run(prepare):
@@ -124,7 +134,8 @@ def test_a_served_teacher_gives_the_depths_and_gets_its_own_key(prepare, tmp_pat
     monkeypatch.setenv("HAB_TEACHER_API_KEY", KEY)
     mock = Mock(lambda question, tries: reply(SOLUTIONS[question], reasoning_content="\n\n".join(["Hmm."] * 11)))
     with serving(mock) as url:
-        assert prepare("--teacher", "large", "--teacher_server", url)[0] == 0
+        assert prepare("--teacher", "large", "--teacher_server", url, "--teacher_max_new_tokens", 9000)[0] == 0
+    assert {json.loads(body)["max_tokens"] for body in mock.tries} == {9000}
     assert {row["num_steps"] for row in read_jsonl(tmp_path / "out/data/depths.jsonl")} == {11}
     assert not any("Hmm" in str(row) for row in read_jsonl(tmp_path / "out/data/traces.jsonl"))
     assert mock.keys == {f"Bearer {KEY}"}
@@ -133,7 +144,6 @@ def test_a_served_teacher_gives_the_depths_and_gets_its_own_key(prepare, tmp_pat
 def test_sample_portfolio_takes_a_server_and_a_grader(toy_model):
     with serving(Mock()) as url:
         portfolio = sample_portfolio(toy_model, toy.PROBLEMS[:2], server=url, grader=lambda completion, answer: False)
-        with pytest.raises(InputError, match="URL looks like") as error:
-            sample_portfolio(toy_model, toy.PROBLEMS[:2], server=f"{url}?key={KEY}")
+        with pytest.raises(InputError, match="URL looks like"):
+            sample_portfolio(toy_model, toy.PROBLEMS[:2], server=url.removeprefix("http://"))
     assert list(portfolio["correct"]) == [False] * 12
-    assert KEY not in str(error.value)
