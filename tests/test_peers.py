@@ -42,7 +42,8 @@ def test_one_command_trains_and_tests_every_peer(run_flags, tmp_path, capsys):
         "--o1_samples",
         "3",
     ]
-    peers.main([*flags, "--json", "--methods", *names, "hab_random_scores"])
+    # At a lower temperature all samples are alike, and O1-Pruner has nothing to prefer.
+    peers.main([*flags, "--temperature", "1.5", "--json", "--methods", *names, "hab_random_scores"])
     assert [json.loads(line)["method"] for line in capsys.readouterr().out.splitlines()] == [
         *names,
         "hab_random_scores",

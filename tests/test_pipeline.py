@@ -57,8 +57,9 @@ def test_bad_questions_are_named(pipeline):
 def test_evaluate_asks_the_base_model_for_the_baselines(hab_folder, toy_model):
     bare, hab = evaluate(hab_folder, toy.PROBLEMS, ["bare", "hab"], max_new_tokens=200, dtype="float32")
     tokenizer = AutoTokenizer.from_pretrained(toy_model)
-    lengths = [len(tokenizer.encode(problem["solution"])) + 1 for problem in toy.PROBLEMS]
-    assert (bare["accuracy"], bare["mean_tokens"], bare["cut_off"]) == (1, pytest.approx(sum(lengths) / 24), 0)
+    unseen = [problem for problem in toy.PROBLEMS if problem not in word_problems(256, seed=1)]
+    lengths = [len(tokenizer.encode(problem["solution"])) + 1 for problem in unseen]
+    assert (bare["accuracy"], bare["mean_tokens"], bare["cut_off"]) == (1, pytest.approx(sum(lengths) / len(unseen)), 0)
     assert hab["mean_tokens"] < bare["mean_tokens"]
 
 
