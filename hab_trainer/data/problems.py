@@ -1,13 +1,15 @@
 """Find the question and the known answer in each row of a dataset."""
 
 import logging
+import math
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from datetime import date, time, timedelta
 from typing import Any
 
 from hab_trainer.data.benchmarks import standard_row
-from hab_trainer.data.reading import Row, read_rows
+from hab_trainer.data.reading import MAX_CELL_CHARACTERS, Row, read_rows
 from hab_trainer.errors import InputError, name_rows
 from hab_trainer.text.grading import gold_answer
 
@@ -33,7 +35,7 @@ def load_problems(
     source: ProblemSource, question_column: str | None = None, answer_column: str | None = None, split: str = "train"
 ) -> list[Problem]:
     """The problems of a dataset. Rows with no question or answer are left out, with a warning that names them."""
-    name, rows = read_rows(source, split)
+    name, rows = read_rows(source, split, _header_names(question_column, answer_column))
     if isinstance(rows[0][1], Problem):
         return [problem for _, problem in rows]
     rows = rows if question_column or answer_column else [(number, standard_row(row)) for number, row in rows]
@@ -64,7 +66,7 @@ def load_problems(
 
 def load_questions(source: ProblemSource, question_column: str | None = None) -> list[str]:
     """One question for every row of a dataset that need have no answers."""
-    name, rows = read_rows(source)
+    name, rows = read_rows(source, columns=_header_names(question_column))
     if isinstance(rows[0][1], Problem):
         return [problem.question for _, problem in rows]
     rows = rows if question_column else [(number, standard_row(row)) for number, row in rows]
@@ -96,11 +98,25 @@ def find_column(name: str, rows: Sequence[tuple[int, Row]], chosen: str | None, 
     return candidates[0]
 
 
+def _header_names(*chosen: str | None) -> set[str]:
+    return {*QUESTION_COLUMNS, *ANSWER_COLUMNS, *(name.lower() for name in chosen if name)}
+
+
 def _text(name: str, number: int, row: Row, column: str) -> str:
     value = row.get(column)
     if isinstance(value, list | dict):
         raise InputError(f'{name}, row {number}: "{column}" must be text or a number, not a {type(value).__name__}.')
-    return "" if value is None else str(value).strip()
+    if isinstance(value, date | time | timedelta):
+        raise InputError(
+            f'{name}, row {number}: "{column}" is the date or time {value}. A spreadsheet makes one of 3/4 or 1:30. '
+            "Format the column as text, and type the value again."
+        )
+    text = "" if value is None or (isinstance(value, float) and math.isnan(value)) else str(value).strip()
+    if len(text) > MAX_CELL_CHARACTERS:
+        raise InputError(
+            f'{name}, row {number}: "{column}" is longer than {MAX_CELL_CHARACTERS:,} characters, the limit.'
+        )
+    return text
 
 
 def _whole_question(question: str, row: Row) -> str:

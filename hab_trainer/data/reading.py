@@ -4,29 +4,35 @@ import csv
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from hab_trainer.data.benchmarks import BENCHMARKS, HUB_NAMES
+from hab_trainer.data.spreadsheets import read_delimited, read_workbook
 from hab_trainer.errors import InputError
 
 Row = Mapping[str, Any]
-_DELIMITERS = {".csv": ",", ".tsv": "\t"}
-_SUFFIXES = (".jsonl", ".json", *_DELIMITERS, ".parquet")
+MAX_FILE_BYTES = 2**30
+MAX_CELL_CHARACTERS = 2**20
+_SUFFIXES = (".jsonl", ".json", ".csv", ".tsv", ".xlsx", ".parquet")
+_WRONG_SUFFIX = " A .jsonl file holds one object a line, and a .json file one array. Is this one named right?"
 
 
 def read_rows(
-    source: str | os.PathLike[str] | Iterable[Any], split: str = "train"
+    source: str | os.PathLike[str] | Iterable[Any],
+    split: str = "train",
+    columns: Collection[str] = ("question", "prompt", "completion"),
 ) -> tuple[str, list[tuple[int, Any]]]:
     """A name for messages, and the rows with the numbers that a user would see in an editor.
 
-    `split` is taken from a Hub dataset whose name chooses none.
+    `split` is taken from a Hub dataset whose name chooses none. A spreadsheet's header is the row that has some
+    of `columns`, which are in lower case.
     """
     if isinstance(source, str | os.PathLike):
         name = os.fspath(source)
         try:
-            rows = list(_read(name, split))
+            rows = list(_read(name, split, columns))
         except (OSError, UnicodeDecodeError, csv.Error) as error:
             hint = " Save it as UTF-8." if isinstance(error, UnicodeDecodeError) else ""
             raise InputError(f"Cannot read {name}: {error}.{hint}") from error
@@ -41,21 +47,22 @@ def read_rows(
     return name, rows
 
 
-def _read(name: str, split: str) -> Iterator[tuple[int, Any]]:
-    path = Path(name)
+def _read(name: str, split: str, columns: Collection[str]) -> Iterator[tuple[int, Any]]:
+    workbook = re.fullmatch(r"(.+\.xlsx)\[(.+)\]", name, re.IGNORECASE)
+    path = Path(workbook[1] if workbook else name)
     suffix = path.suffix.lower()
+    if path.is_file() and path.stat().st_size > MAX_FILE_BYTES:
+        raise InputError(f"{name} is larger than {MAX_FILE_BYTES >> 30} GiB, the limit. Give a part of it.")
     if suffix == ".jsonl":
         with path.open(encoding="utf-8-sig") as lines:
             yield from ((n, _parse_json(line, name, n)) for n, line in enumerate(lines, 1) if line.strip())
     elif suffix == ".json":
-        content = _parse_json(path.read_text(encoding="utf-8-sig").strip() or "[]", name)
+        content = _parse_json(path.read_text(encoding="utf-8-sig").rstrip() or "[]", name)
         yield from enumerate(content if isinstance(content, list) else [content], 1)
-    elif suffix in _DELIMITERS:
-        with path.open(encoding="utf-8-sig", newline=None) as lines:
-            for number, row in enumerate(csv.DictReader(lines, delimiter=_DELIMITERS[suffix], strict=True), 2):
-                if None in row:
-                    raise InputError(f"{name}, row {number}: more cells than the header has. Quote text with commas.")
-                yield number, row
+    elif suffix in (".csv", ".tsv"):
+        yield from read_delimited(path, columns, MAX_CELL_CHARACTERS)
+    elif suffix == ".xlsx":
+        yield from read_workbook(path, workbook[2] if workbook else None, columns)
     elif suffix == ".parquet" or not path.is_file():
         yield from enumerate(_load_dataset(name, split), 1)
     else:
@@ -67,7 +74,8 @@ def _parse_json(text: str, name: str, row: int | None = None) -> Any:
         return json.loads(text, parse_int=str, parse_float=str, parse_constant=lambda _: None)
     except json.JSONDecodeError as error:
         where = f"row {row}" if row else f"line {error.lineno}"
-        raise InputError(f"{name}, {where}: not valid JSON ({error.msg} at column {error.colno}).") from error
+        hint = _WRONG_SUFFIX if error.msg == "Extra data" or text.strip() == "[" else ""
+        raise InputError(f"{name}, {where}: not valid JSON ({error.msg} at column {error.colno}).{hint}") from error
 
 
 def _load_dataset(name: str, split: str) -> Iterable[Row]:

@@ -1,6 +1,7 @@
 """What evaluation needs to know of a model's training: which problems it saw, and what that cost."""
 
 import os
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -42,7 +43,7 @@ class TrainingRecord:
 
 def question_mark(question: str) -> str:
     """The same for questions that differ only in letter case, white space or one of our instructions."""
-    return fingerprint(wording(without_instruction(question)))
+    return fingerprint(wording(unicodedata.normalize("NFC", without_instruction(question))))
 
 
 def wording(question: str) -> str:

@@ -39,6 +39,9 @@ def is_correct(completion: str, answer: str | float) -> bool:
     if predicted is None:
         return False
     gold_number, number = _number(gold), _number(predicted)
+    # Much of the world writes 3.5 as 3,5.
+    if gold_number is None and number is not None and re.fullmatch(r"-?\d+,\d+", gold):
+        gold_number = _number(gold.replace(",", "."))
     if gold_number is None or number is None:
         return len(predicted) < LONGEST_ANSWER and symbolically_equal(gold, predicted)
     # Datasets store 2/3 as 0.6666666667, but whole numbers are exact.

@@ -50,6 +50,8 @@ def test_text_with_no_digit_never_equals_a_large_number(text):
         ("The answer is B as shown.", "B", True),
         ("(A) is false.\n(B) is false.\nSo the correct option is (C).", "A", False),
         ("", "0", False),
+        ("It is 3.5.", "3,5", True),
+        ("It is 1.", "1,000", False),
         ("<think>\nSo the answer is 7. Wait", "7", False),
     ],
 )
