@@ -79,7 +79,7 @@ def test_cards_are_valid_and_nothing_holds_the_token(hub, pushed):
     assert "Hierarchical Adaptive Budgeter" in card.text
     assert "retention_reached" in card.text
     uploaded = [file for repo in ("user/router", "user/hab") for files in hub.commits[repo] for file in files.items()]
-    assert not any("_training" in name for name, _ in uploaded)
+    assert not any(json.loads(content)["questions"] for name, content in uploaded if "_training.json" in name)
     assert not any(str(pushed).encode() in content for name, content in uploaded if name.endswith(".md"))
     saved = [path.read_bytes() for path in pushed.rglob("*") if path.is_file()]
     assert not any(TOKEN.encode() in content for content in [*saved, *(content for _, content in uploaded)])

@@ -18,7 +18,6 @@ from transformers import (
     PreTrainedTokenizerBase,
     ProcessorMixin,
     TrainerCallback,
-    TrainerState,
     TrainingArguments,
 )
 from transformers.trainer_pt_utils import LengthGroupedSampler
@@ -276,8 +275,8 @@ class HABTrainer(SFTTrainer):
         prepared = super()._prepare_for_training(max_steps, train_dataloader, resume_from_checkpoint)
         if resume_from_checkpoint:
             self.load_parts(Path(resume_from_checkpoint))
-            history = TrainerState.load_from_json(Path(resume_from_checkpoint, "trainer_state.json")).log_history
-            self._total_train_tokens: int = max((int(entry.get("num_tokens", 0)) for entry in history), default=0)
+            spent = TrainingRecord.load(Path(resume_from_checkpoint)).tokens or 0
+            self._total_train_tokens: int = spent // TRAINED_TOKEN_COST
         self._restored_step = None
         self.before_training()
         return prepared
@@ -309,8 +308,9 @@ class HABTrainer(SFTTrainer):
         # First, as PEFT has just left a card here that would pass for the user's.
         self._write_card(folder)
         self.save_parts(folder, state_dict, is_checkpoint)
-        if not is_checkpoint:
-            self.training_record().save(folder)
+        # A checkpoint may be uploaded whole, so it gets the count that resuming needs, and no questions.
+        so_far = TrainingRecord(tokens=TRAINED_TOKEN_COST * self._total_train_tokens)
+        (so_far if is_checkpoint else self.training_record()).save(folder)
         self.saved_config(is_checkpoint).save(folder)
 
     def _write_card(self, folder: Path, **details: Any) -> None:
