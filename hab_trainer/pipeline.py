@@ -16,7 +16,7 @@ from hab_trainer.method.loading import load_model, load_tokenizer
 from hab_trainer.method.local import LocalSampler
 from hab_trainer.method.merging import AdapterSwitch, can_share_a_base
 from hab_trainer.method.routing import predict_depths
-from hab_trainer.method.saved import ROUTER_FOLDER, SavedConfig, base_revision, is_adapter, locate
+from hab_trainer.method.saved import ROUTER_FOLDER, SavedConfig, base_revision, is_adapter, locate, saved_scheme
 from hab_trainer.method.server import ServedModel, Server
 from hab_trainer.text.answers import extract_answer
 from hab_trainer.text.depth import DepthScheme
@@ -64,7 +64,7 @@ class HABPipeline:
         # A revision names a state of this repository, not of the base model's.
         folder = locate(name, revision=model_kwargs.pop("revision", None), token=model_kwargs.get("token"))
         config = SavedConfig.load(folder)
-        scheme = _scheme(config)
+        scheme = saved_scheme(config)
         tokenizer = load_tokenizer(str(folder), model_kwargs)
         if config and config.kind == "router":
             base_kwargs = base_revision(folder) | model_kwargs
@@ -90,7 +90,7 @@ class HABPipeline:
     ) -> Self:
         """Send both calls to an OpenAI-compatible server that holds the adapters of `name` under these names."""
         folder = locate(name, with_weights=False)
-        scheme = _scheme(SavedConfig.load(folder))
+        scheme = saved_scheme(SavedConfig.load(folder))
         server, tokenizer = Server(base_url, api_key or os.environ.get("HAB_API_KEY")), load_tokenizer(str(folder))
         sampler, router = (ServedModel(server, served, tokenizer) for served in (served_model, served_router))
         return cls(lambda: sampler, router.route if scheme else None, scheme, token_cap(tokenizer))
@@ -158,10 +158,6 @@ def _checked(questions: Sequence[str]) -> list[str]:
         if not isinstance(question, str) or not question.strip():
             raise InputError(f"Question {number} must be text that is not empty, got {question!r:.60}.")
     return [question.strip() for question in questions]
-
-
-def _scheme(config: SavedConfig | None) -> DepthScheme | None:
-    return DepthScheme.parse(config.depth_scheme) if config and config.depth_scheme else None
 
 
 def _load_router(folder: Path, model_kwargs: dict[str, Any]) -> Router:

@@ -23,8 +23,9 @@ from hab_trainer.cli.results import print_results
 from hab_trainer.cli.settings import parse_settings
 from hab_trainer.errors import InputError
 from hab_trainer.evaluation.bench import Bench, Method, Reply
-from hab_trainer.evaluation.methods import METHODS, check_names, routed
+from hab_trainer.evaluation.methods import METHODS, routed
 from hab_trainer.evaluation.plots import accuracy_against_tokens
+from hab_trainer.evaluation.results import check_names
 from hab_trainer.evaluation.saving import ANSWERS_FILE, PAGE_FILE, SUMMARY_FILE
 from hab_trainer.evaluation.tables import BRIEF, table
 from hab_trainer.method.loading import processes

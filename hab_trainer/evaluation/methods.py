@@ -10,10 +10,8 @@ from hab_trainer.text.depth import DEPTHS
 from hab_trainer.text.prompts import Messages, build_prompt
 
 
-def prompted(
-    prompt: Callable[[str], Messages], bench: Bench, questions: Sequence[str], model: str | None = None
-) -> list[Reply]:
-    return bench.ask(list(map(prompt, questions)), model)
+def prompted(prompt: Callable[[str], Messages], bench: Bench, questions: Sequence[str]) -> list[Reply]:
+    return bench.ask(list(map(prompt, questions)))
 
 
 def routed(bench: Bench, questions: Sequence[str], model: str | None = None, adapter: bool = True) -> list[Reply]:
@@ -41,15 +39,6 @@ _WITH_ROUTER: dict[str, Method] = {
 }
 METHODS = _BASELINES | _TRAINED | _WITH_ROUTER
 DEFAULT_METHODS = ("bare", "cot", "hab")
-
-
-def check_names(names: Sequence[str], baseline: str | None) -> str:
-    """Returns the method that the others are compared with."""
-    if not names:
-        raise InputError("`methods` is empty. Name at least one.")
-    if baseline and baseline not in names:
-        raise InputError(f"The baseline {baseline!r} is not among the methods: {', '.join(names)}.")
-    return baseline or ("bare" if "bare" in names else names[0])
 
 
 def find_method(name: str, subject: Subject | None = None) -> Method:

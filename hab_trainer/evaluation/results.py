@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from hab_trainer.errors import InputError
 from hab_trainer.evaluation.statistics import accuracy_change, payback, token_ratio, verdict
 from hab_trainer.text.depth import DEPTHS
 
@@ -27,6 +28,15 @@ class Facts:
     training_tokens: int | None = None
     own_grader: bool = False
     pruned_traces: list[dict[str, Any]] = field(default_factory=list)
+
+
+def check_names(names: Sequence[str], baseline: str | None) -> str:
+    """Returns the method that the others are compared with."""
+    if not names:
+        raise InputError("`methods` is empty. Name at least one.")
+    if baseline and baseline not in names:
+        raise InputError(f"The baseline {baseline!r} is not among the methods: {', '.join(names)}.")
+    return baseline or ("bare" if "bare" in names else names[0])
 
 
 def by_problem(answers: Sequence[Answer]) -> dict[str, Problems]:

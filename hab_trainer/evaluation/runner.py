@@ -14,8 +14,8 @@ from hab_trainer.data.training_record import TrainingRecord, question_mark, trai
 from hab_trainer.errors import InputError
 from hab_trainer.evaluation.bench import Bench, Method, Subject
 from hab_trainer.evaluation.inspection import pruned_examples
-from hab_trainer.evaluation.methods import DEFAULT_METHODS, check_names, find_method
-from hab_trainer.evaluation.results import Facts, summarise
+from hab_trainer.evaluation.methods import DEFAULT_METHODS, find_method
+from hab_trainer.evaluation.results import Facts, check_names, summarise
 from hab_trainer.evaluation.saving import check_output_dir, save_evaluation
 from hab_trainer.method.generation import Decoding, token_cap
 from hab_trainer.method.loading import processes

@@ -11,7 +11,7 @@ from hab_trainer.data.problems import ProblemSource, load_problems
 from hab_trainer.data.training_record import question_mark
 from hab_trainer.errors import InputError
 from hab_trainer.evaluation.report import render_report
-from hab_trainer.evaluation.results import Answer, Facts, by_problem, summarise
+from hab_trainer.evaluation.results import Answer, Facts, by_problem, check_names, summarise
 from hab_trainer.storage import (
     RUN_MANIFEST,
     file_digest,
@@ -80,8 +80,7 @@ def regrade(
             f'{folder} was graded by your own function. Give that as the grader, or "hab_trainer:is_correct".'
         )
     facts = replace(facts, baseline=baseline or facts.baseline, own_grader=grade is not is_correct)
-    if facts.baseline not in (names := by_problem(answers)):
-        raise InputError(f"The baseline {facts.baseline!r} is not among the methods: {', '.join(names)}.")
+    check_names(list(by_problem(answers)), facts.baseline)
     known = {question_mark(p.question): p.answer for p in load_problems(dataset, split="test")} if dataset else {}
     if dataset and not any(question_mark(row["question"]) in known for row in answers):
         raise InputError(f"The dataset has none of the questions that were answered in {folder}.")

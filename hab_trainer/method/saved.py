@@ -12,6 +12,7 @@ from peft import PeftConfig
 
 from hab_trainer.errors import InputError
 from hab_trainer.storage import read_json, replacing, write_json
+from hab_trainer.text.depth import DepthScheme
 
 CONFIG_FILE = "hab_config.json"
 BUDGETER_FILE = "budgeter.safetensors"
@@ -41,6 +42,10 @@ class SavedConfig:
     def load(cls, folder: Path) -> Self | None:
         """None for a model that no HAB trainer saved."""
         return cls(**read_json(folder / CONFIG_FILE)) if (folder / CONFIG_FILE).exists() else None
+
+
+def saved_scheme(config: SavedConfig | None) -> DepthScheme | None:
+    return DepthScheme.parse(config.depth_scheme) if config and config.depth_scheme else None
 
 
 def repository_patterns(with_weights: bool = True) -> list[str]:

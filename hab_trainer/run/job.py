@@ -12,7 +12,8 @@ from datasets import Dataset
 from hab_trainer.data.datasets import prepare_budget_dataset, prepare_router_dataset
 from hab_trainer.data.training_record import TrainingRecord, question_mark
 from hab_trainer.evaluation.bench import Method
-from hab_trainer.evaluation.methods import DEFAULT_METHODS, check_names, find_method
+from hab_trainer.evaluation.methods import DEFAULT_METHODS, find_method
+from hab_trainer.evaluation.results import check_names
 from hab_trainer.evaluation.runner import evaluate
 from hab_trainer.evaluation.saving import ANSWERS_FILE
 from hab_trainer.method.generation import token_cap
