@@ -16,6 +16,7 @@ from trl.chat_template_utils import get_chat_template_end_of_turn_token_id
 from hab_trainer.errors import InputError
 from hab_trainer.method.cohort import Cohort, cache_limits
 from hab_trainer.method.generation import EVERYTHING, Completion, Decoding, Record, Request, encode_prompts
+from hab_trainer.method.guessing import guess_next
 from hab_trainer.method.loading import load_model, load_tokenizer
 from hab_trainer.method.prefixes import families
 from hab_trainer.storage import fingerprint
@@ -24,6 +25,7 @@ from hab_trainer.text.steps import fewest_final_steps
 # A step of a few rows costs nearly as much as a full one. So this share of a batch waits for those of other batches.
 _STRAGGLERS = 1 / 3
 _TOP_K = 50
+_MOST_GUESSED = 128  # Tokens in one step, over all rows.
 
 
 @dataclass
@@ -33,6 +35,7 @@ class _Sample:
     # Its own, so that it comes out the same in any batch, on any process, and after a restart.
     seed: str
     to_beat: Record | None
+    cap: int
     tokens: list[int] = field(default_factory=list)
     completion: Completion | None = None
 
@@ -66,11 +69,12 @@ class LocalSampler:
                     f"and the model reads at most {self._context}. Shorten or remove it."
                 )
         seeds = _seeds(prompts, decoding.seed)
+        caps = [int(min(decoding.max_new_tokens, self._context - len(prompt))) for prompt in prompts]
         # Like lengths need little padding, and with the longest first a lack of memory shows at once.
         runs = sorted(families(prompts), key=lambda run: -max(len(prompts[index]) for index in run))
         ours = {
             index: [
-                _Sample(index, prompts[index], f"{seeds[index]} {n}", requests[index].to_beat)
+                _Sample(index, prompts[index], f"{seeds[index]} {n}", requests[index].to_beat, caps[index])
                 for n in range(requests[index].num_samples)
             ]
             for index in [index for run in runs for index in run][share]
@@ -112,23 +116,34 @@ class LocalSampler:
         """Write until at most `few` of the cohort's samples are open, and return those."""
         while len(samples) > few:
             for sample, token in zip(samples, _choose(cohort.logits, decoding.temperature, samples), strict=True):
-                self._append(sample, token, decoding)
-            rows = [row for row, sample in enumerate(samples) if sample.is_open(longest)]
-            if not rows:
-                return []
-            if len(rows) < len(samples):
-                # The last rows move into the gaps, so that few are copied.
-                rows = [row if samples[row].is_open(longest) else rows.pop() for row in range(len(rows))]
-                samples = [samples[row] for row in rows]
-                cohort.select(rows)
-            cohort.feed([sample.tokens[-1:] for sample in samples])
+                self._append(sample, token)
+            if not (samples := _still_open(cohort, samples, longest)):
+                break
+            room = min(_MOST_GUESSED // len(samples), *(sample.cap - len(sample.tokens) for sample in samples))
+            if guesses := guess_next((s.prompt + s.tokens for s in samples), room if cohort.can_skip else 0):
+                self._check_guesses(cohort, samples, guesses, decoding)
+                samples = _still_open(cohort, samples, longest)
+            else:
+                cohort.feed([sample.tokens[-1:] for sample in samples])
         return samples
 
-    def _append(self, sample: _Sample, token: int, decoding: Decoding) -> None:
+    def _check_guesses(
+        self, cohort: Cohort, samples: list[_Sample], guesses: list[list[int]], decoding: Decoding
+    ) -> None:
+        """Keep the guessed tokens that the model would have chosen, so that its replies stay the same."""
+        width, right = len(guesses[0]), [0] * len(samples)
+        logits = cohort.feed([s.tokens[-1:] + guess for s, guess in zip(samples, guesses, strict=True)], width + 1)
+        for place in range(width):
+            for row, token in enumerate(_choose(logits[:, place], decoding.temperature, samples)):
+                if right[row] == place and token == guesses[row][place] and not samples[row].completion:
+                    self._append(samples[row], token)
+                    right[row] += 1
+        cohort.take_back([width - count for count in right], logits)
+
+    def _append(self, sample: _Sample, token: int) -> None:
         sample.tokens.append(token)
         stopped = token in self._stop_ids
-        cap = min(decoding.max_new_tokens, self._context - len(sample.prompt))
-        if stopped or len(sample.tokens) == cap or self._is_beaten(sample):
+        if stopped or len(sample.tokens) == sample.cap or self._is_beaten(sample):
             # Special tokens stay, because some tokenizers count the think tags among them.
             text = self.tokenizer.decode(sample.tokens[:-1] if stopped else sample.tokens)
             sample.completion = Completion(text, len(sample.tokens), stopped)
@@ -148,6 +163,16 @@ class LocalSampler:
 def load_sampler(name: str, init_kwargs: Mapping[str, Any], batch_size: int) -> LocalSampler:
     tokenizer = load_tokenizer(name, init_kwargs)
     return LocalSampler(load_model(name, init_kwargs), tokenizer, batch_size)
+
+
+def _still_open(cohort: Cohort, samples: list[_Sample], longest: float) -> list[_Sample]:
+    """The others leave the cohort."""
+    rows = [row for row, sample in enumerate(samples) if sample.is_open(longest)]
+    if 0 < len(rows) < len(samples):
+        # The last rows move into the gaps, so that few are copied.
+        rows = [row if samples[row].is_open(longest) else rows.pop() for row in range(len(rows))]
+        cohort.select(rows)
+    return [samples[row] for row in rows]
 
 
 def _seeds(prompts: Sequence[list[int]], seed: int) -> list[str]:

@@ -1,11 +1,12 @@
-"""Find the tokens that prompts start with in common, so that they run through the model once."""
+"""Plan the passes that read a batch of prompts: what they start with in common runs once, and little is padding."""
 
 from collections.abc import Sequence
-from itertools import takewhile
+from itertools import pairwise, takewhile
 
 Tokens = list[int]
 # Every pass pads its rows, so a second one must save enough to be worth that.
 _WORTH_A_PASS = 0.8
+_TOKENS_WORTH_A_GROUP = 160
 
 
 def shared_opening(prompts: Sequence[Tokens]) -> Tokens:
@@ -23,6 +24,18 @@ def families(prompts: Sequence[Tokens]) -> list[list[int]]:
         else:
             runs.append([index])
     return runs
+
+
+def like_lengths(prompts: Sequence[Tokens]) -> list[slice]:
+    """Groups of whole families. Each ends once its padding has cost as much as starting another would."""
+    starts, longest, padding = [0], 0, 0
+    for run in families(prompts):
+        length = max(len(prompts[index]) for index in run)
+        longest = max(longest, length)
+        padding += longest - length
+        if padding > _TOKENS_WORTH_A_GROUP:
+            starts, longest, padding = [*starts, run[0]], length, 0
+    return [slice(*ends) for ends in pairwise([*starts, len(prompts)])]
 
 
 def passes(prompts: Sequence[Tokens]) -> list[tuple[list[Tokens], list[int]]]:

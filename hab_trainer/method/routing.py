@@ -52,10 +52,10 @@ def confusion_metrics(confusion: Tensor) -> dict[str, float]:
 
 @torch.inference_mode()
 def predict_depths(
-    model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, questions: Sequence[str], batch_size: int = 16
+    model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, questions: Sequence[str], batch_size: int = 64
 ) -> list[str]:
     prompts, depth_tokens = encode_questions(tokenizer, questions), depth_token_ids(tokenizer)
-    order = sorted(range(len(prompts)), key=lambda index: len(prompts[index]))
+    order = sorted(range(len(prompts)), key=lambda index: -len(prompts[index]))
     depths: dict[int, int] = {}
     for start in range(0, len(order), batch_size):
         batch = order[start : start + batch_size]

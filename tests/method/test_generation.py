@@ -5,10 +5,13 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from examples.word_problems import word_problems
 from hab_trainer import InputError
 from hab_trainer.data import completions
+from hab_trainer.method import local
 from hab_trainer.method.generation import Decoding, Request, encode_prompts
+from hab_trainer.method.kernels import LinearKernels
 from hab_trainer.method.loading import load_model, load_tokenizer
 from hab_trainer.method.local import LocalSampler
 from hab_trainer.text.prompts import build_prompt
+from tests.toy import save_random_model
 
 REQUESTS = [Request(build_prompt(problem["question"])) for problem in word_problems(30)]
 
@@ -118,3 +121,49 @@ def test_other_architectures_write_what_they_would_without_a_cache(toy_model, ar
         while len(tokens) < min(start + 25, 60) and tokenizer.eos_token_id not in tokens[start:]:
             tokens.append(int(model(torch.tensor([tokens]), use_cache=False).logits[0, -1].argmax()))
         assert completion.text == tokenizer.decode(tokens[start:]).removesuffix(tokenizer.eos_token)
+
+
+def count_passes(sampler, requests, decoding):
+    shapes = []
+    with sampler.model.get_input_embeddings().register_forward_hook(lambda _, args, out: shapes.append(args[0].shape)):
+        return complete(lambda: sampler, requests, decoding, "test"), shapes
+
+
+@pytest.mark.parametrize("temperature", [0, 0.002])
+def test_replies_that_loop_take_few_steps_and_stay_the_same(toy_model, tmp_path, monkeypatch, temperature):
+    tokenizer = load_tokenizer(toy_model)
+    sampler = LocalSampler(save_random_model(tmp_path, tokenizer).eval(), tokenizer, 3)
+    for layer in sampler.model.model.layers:
+        # The next token then follows mostly from the last.
+        layer.self_attn.o_proj.weight.data *= 0.01
+    guessed, shapes = count_passes(sampler, REQUESTS[:5], Decoding(300, temperature))
+    monkeypatch.setattr(local, "guess_next", lambda rows, most: [])
+    one_by_one, all_shapes = count_passes(sampler, REQUESTS[:5], Decoding(300, temperature))
+    assert guessed == one_by_one
+    assert len(shapes) < len(all_shapes) * (0.95 if temperature else 0.4)
+
+
+def test_wrong_guesses_leave_no_trace(sampler, monkeypatch):
+    expected = complete(lambda: sampler, REQUESTS[:9], Decoding(110, 1.0), "test")
+    monkeypatch.setattr(local, "guess_next", lambda rows, most: [tokens[-3:][:most] for tokens in rows])
+    assert complete(lambda: sampler, REQUESTS[:9], Decoding(110, 1.0), "test") == expected
+
+
+def test_prompts_of_mixed_lengths_are_read_with_little_padding(sampler):
+    requests = [Request(build_prompt(problem["question"] * (1 + n % 5))) for n, problem in enumerate(word_problems(30))]
+    alone = complete(lambda: sampler, requests, Decoding(30), "test")
+    sampler.batch_size = len(requests)
+    assert complete(lambda: sampler, requests, Decoding(30), "test") == alone
+    prompts = encode_prompts(sampler.tokenizer, [request.prompt for request in requests])
+    read = sum(shape.numel() for shape in count_passes(sampler, requests, Decoding(1))[1])
+    assert read < 1.2 * sum(map(len, prompts)) < 0.7 * len(prompts) * max(map(len, prompts))
+
+
+def test_other_kernels_give_the_same_logits_and_leave_the_model_as_it_was(sampler, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"cpu_name": "AMD EPYC"})
+    tokens = torch.arange(12).view(3, 4)
+    with torch.inference_mode(), LinearKernels(sampler.model).for_rows(12):
+        assert "forward" in vars(sampler.model.lm_head)
+        ours = sampler.model(tokens).logits
+    assert not any("forward" in vars(module) for module in sampler.model.modules())
+    torch.testing.assert_close(ours, sampler.model(tokens).logits, atol=1e-4, rtol=1e-4)

@@ -9,12 +9,12 @@ from hab_trainer.cli.main import main
 from hab_trainer.method.cohort import Cohort
 
 counts = {"rank": int(os.environ["RANK"]), "rows": 0, "scored": 0}
-start, score = Cohort.__init__, BudgetTrainer._score
+read, score = Cohort._read, BudgetTrainer._score
 
 
-def counted_start(cohort, model, prompts, repeats):
+def counted_read(cohort, prompts, repeats):
     counts["rows"] += sum(repeats)
-    start(cohort, model, prompts, repeats)
+    read(cohort, prompts, repeats)
 
 
 def counted_score(trainer, traces):
@@ -23,7 +23,7 @@ def counted_score(trainer, traces):
     return score(trainer, traces)
 
 
-Cohort.__init__, BudgetTrainer._score = counted_start, counted_score
+Cohort._read, BudgetTrainer._score = counted_read, counted_score
 status = main(sys.argv[1:])
 os.write(1, f"{json.dumps(counts)}\n".encode())
 sys.exit(status)
