@@ -20,8 +20,9 @@ def questions(data: Path, count: int) -> dict[str, list[str]]:
 
 
 def budget(args: argparse.Namespace, model: Model, name: str) -> None:
-    training.compare_budget(f"{name}, Qwen traces", model, qwen_traces(args.data)[-4:], [1, 4])
-    training.compare_budget(f"{name}, R1 traces", model, r1_traces(args.data)[-8:-6], [1])
+    qwen, r1 = qwen_traces(args.data)[-args.traces :], r1_traces(args.data)[-max(args.traces // 2, 1) :]
+    training.compare_budget(f"{name}, Qwen traces", model, qwen, args.train_batch_sizes)
+    training.compare_budget(f"{name}, R1 traces", model, r1, [1])
 
 
 def router(args: argparse.Namespace, model: Model, name: str) -> None:
@@ -78,6 +79,10 @@ if __name__ == "__main__":
         help='Hub names, folders, "random-7b" or "random-tiny". For `pipeline`, output folders of `hab run`.',
     )
     parser.add_argument("--data", type=Path, default=Path("../shared/data"), help="Holds problems/ and traces/.")
+    parser.add_argument(
+        "--traces", type=int, default=4, help="For `budget`. R1's are longer, so half as many are used."
+    )
+    parser.add_argument("--train_batch_sizes", type=int, nargs="+", default=[1, 4], help="For `budget`.")
     parser.add_argument("--replies", type=int, default=72, help="For `sampling` and `greedy`.")
     parser.add_argument("--generation_batch_sizes", type=int, nargs="+", default=[24, 128])
     arguments = parser.parse_args()

@@ -16,7 +16,7 @@ Work = Callable[[], Any]
 
 # Forking saves the time of the imports, but CUDA does not survive it.
 _PROCESSES = multiprocessing.get_context("spawn" if torch.cuda.is_available() else "forkserver")
-multiprocessing.set_forkserver_preload(["hab_trainer.trainer.budget", "hab_trainer.pipeline"])
+multiprocessing.set_forkserver_preload(["hab_trainer.run.job", "benchmarks.speed.training"])
 
 
 class Cost(NamedTuple):

@@ -1,20 +1,15 @@
-"""Each public function and command on an input and on one ten times its size. The model is tiny, to hide nothing."""
+"""The trainers and the functions on text, at a usual size and ten times that. The model is tiny, to hide nothing."""
 
 import argparse
-import json
-import subprocess
-import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from benchmarks.speed.inputs import Model, qwen_traces
 from benchmarks.speed.measuring import Work, measure, report
 from benchmarks.speed.training import chat, training
 from hab_trainer import BudgetTrainer, RouterTrainer, is_correct, prepare_budget_dataset, prepare_router_dataset
-from hab_trainer.data.problems import load_problems
 from hab_trainer.text.cleaning import clean_trace
 from hab_trainer.text.depth import DEPTHS
 from hab_trainer.text.protection import hold_words
@@ -54,29 +49,11 @@ def _router(traces: Traces, batch_size: int) -> Work:
     return training(RouterTrainer, TINY, rows, _ONE_EPOCH, batch_size)
 
 
-def _on_file(use: Callable[[Path], Any], traces: Traces, batch_size: int) -> Work:
-    folder = TemporaryDirectory()
-    rows = ({"question": f"{row} {question}", "answer": "18"} for row, (question, _) in enumerate(traces))
-    Path(folder.name, "problems.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    return lambda: use(Path(folder.name, "problems.jsonl"))
-
-
-def _load(path: Path) -> int:
-    return len(load_problems(path))
-
-
-def _check(path: Path) -> None:
-    command = [sys.executable, "-m", "hab_trainer", "check", "--dataset", str(path)]
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-
-
 # Each with the number of rows that is its usual size.
 BY_ROWS: dict[str, tuple[Callable[[Traces, int], Work], int]] = {
     "BudgetTrainer": (_budget, 32),
     "RouterTrainer": (_router, 128),
     "prepare_*_dataset": (_datasets, 5000),
-    "load_problems": (partial(_on_file, _load), 10000),
-    "hab check": (partial(_on_file, _check), 10000),
     "clean_trace": (partial(_each, clean_trace), 600),
     "step splitting and protection": (partial(_each, _outline), 300),
     "is_correct": (partial(_each, _grade), 600),
