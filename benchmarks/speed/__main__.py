@@ -20,13 +20,13 @@ def questions(data: Path, count: int) -> dict[str, list[str]]:
 
 
 def budget(args: argparse.Namespace, model: Model, name: str) -> None:
-    qwen, r1 = qwen_traces(args.data)[-args.traces :], r1_traces(args.data)[-max(args.traces // 2, 1) :]
+    qwen, r1 = qwen_traces(args.data)[-args.traces :], r1_traces(args.data)[-7:][: max(args.traces // 2, 1)]
     training.compare_budget(f"{name}, Qwen traces", model, qwen, args.train_batch_sizes)
     training.compare_budget(f"{name}, R1 traces", model, r1, [1])
 
 
 def router(args: argparse.Namespace, model: Model, name: str) -> None:
-    for source, asked in questions(args.data, 24).items():
+    for source, asked in questions(args.data, 16).items():
         training.compare_router(f"{name}, {source}", model, asked, [2, 8])
 
 
@@ -83,8 +83,8 @@ if __name__ == "__main__":
         "--traces", type=int, default=4, help="For `budget`. R1's are longer, so half as many are used."
     )
     parser.add_argument("--train_batch_sizes", type=int, nargs="+", default=[1, 4], help="For `budget`.")
-    parser.add_argument("--replies", type=int, default=72, help="For `sampling` and `greedy`.")
-    parser.add_argument("--generation_batch_sizes", type=int, nargs="+", default=[24, 128])
+    parser.add_argument("--replies", type=int, default=48, help="For `sampling`, `giving_up` and `greedy`.")
+    parser.add_argument("--generation_batch_sizes", type=int, nargs="+", default=[16, 48])
     arguments = parser.parse_args()
     for part in arguments.parts:
         for model_name in arguments.models:
