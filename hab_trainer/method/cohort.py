@@ -68,7 +68,10 @@ class Cohort:
     def take_back(self, counts: Sequence[int], logits: Tensor) -> None:
         """Forget each row's latest tokens, which needs `can_skip`. `logits` are those that `feed` gave for them."""
         wrong, width = torch.tensor(counts, device=self._mask.device), self._mask.shape[1]
-        self._mask = self._mask & (torch.arange(width, device=wrong.device) < width - wrong[:, None])
+        # What all rows forget leaves the cache. The rest stays as a gap.
+        kept = width - min(counts)
+        self._cache.crop(-min(counts))
+        self._mask = self._mask[:, :kept] & (torch.arange(kept, device=wrong.device) < width - wrong[:, None])
         self.logits = logits[torch.arange(len(counts)), -1 - wrong.to(logits.device)]
 
     def select(self, rows: Sequence[int]) -> None:

@@ -147,6 +147,13 @@ def test_wrong_guesses_leave_no_trace(sampler, monkeypatch):
     expected = complete(lambda: sampler, REQUESTS[:9], Decoding(110, 1.0), "test")
     monkeypatch.setattr(local, "guess_next", lambda rows, most: [tokens[-3:][:most] for tokens in rows])
     assert complete(lambda: sampler, REQUESTS[:9], Decoding(110, 1.0), "test") == expected
+    masks = []
+    hook = sampler.model.register_forward_pre_hook(
+        lambda module, args, kwargs: masks.append(kwargs["attention_mask"]), with_kwargs=True
+    )
+    with hook:
+        complete(lambda: sampler, REQUESTS[:1], Decoding(110, 1.0), "test")
+    assert all(mask.all() for mask in masks)
 
 
 def test_prompts_of_mixed_lengths_are_read_with_little_padding(sampler):
