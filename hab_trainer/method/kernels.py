@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from typing import TypeGuard
 
 import torch
 from torch import Tensor, nn
@@ -31,7 +32,7 @@ class LinearKernels:
                 vars(layer).pop("forward", None)
 
 
-def _is_plain_on_cpu(layer: nn.Module) -> bool:
+def _is_plain_on_cpu(layer: nn.Module) -> TypeGuard[nn.Linear]:
     """accelerate gives offloaded layers a `forward` of their own."""
     if type(layer) is not nn.Linear or "forward" in vars(layer):
         return False
@@ -39,4 +40,5 @@ def _is_plain_on_cpu(layer: nn.Module) -> bool:
 
 
 def _linear(layer: nn.Linear, inputs: Tensor) -> Tensor:
-    return nn.functional.linear(inputs.to_mkldnn(), layer.weight, layer.bias).to_dense()
+    # ZeRO-3 replaces `functional.linear`, for good, with one that knows no other layout.
+    return torch.ops.aten.linear(inputs.to_mkldnn(), layer.weight, layer.bias).to_dense()
