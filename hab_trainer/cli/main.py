@@ -2,6 +2,8 @@
 
 import argparse
 import logging
+import os
+import re
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -19,6 +21,8 @@ COMMANDS = {
     "inspect": "Show what pruning would drop from given solutions.",
     "export": "Merge a trained adapter into its base model.",
 }
+# safetensors and torch raise errors of their own, and torch does not say why a write failed.
+_FULL_DISK = re.compile("No space left|Disk quota exceeded|inline_container.*(unexpected pos|write failed)")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -30,17 +34,22 @@ def main(argv: Sequence[str] | None = None) -> int:
         commands.add_parser(name, help=summary, add_help=False)
     command = parser.parse_args(argv[:1]).command
     logging.basicConfig(format="%(message)s")
-    logging.getLogger("hab_trainer").setLevel(logging.INFO)
+    # Launchers number their processes, and the first speaks for all.
+    logging.getLogger("hab_trainer").setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.WARNING)
+    resumes = " Give the same command again to go on." if command in ("run", "prepare", "evaluate") else ""
     try:
         module = import_module(f"hab_trainer.cli.{command}")
         module.main(list(argv[1:]), prog=f"hab {command}", description=COMMANDS[command])
     except BrokenPipeError:
         sys.stdout = None  # The reader has gone, so nothing may be flushed at exit.
-    except (InputError, OSError) as error:
-        print(f"hab {command}: {printable(str(error))}", file=sys.stderr)
+    except Exception as error:
+        is_full = not isinstance(error, InputError) and _FULL_DISK.search(str(error))
+        if not (is_full or isinstance(error, InputError | OSError)):
+            raise
+        advice = f"\nThe disk seems to be full. No finished work is lost. Free some space.{resumes}" if is_full else ""
+        print(f"hab {command}: {printable(str(error))}{advice}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        resumes = " Give the same command again to go on." if command in ("run", "prepare", "evaluate") else ""
         print(f"Stopped.{resumes}", file=sys.stderr)
         return 130
     return 0

@@ -5,8 +5,10 @@ import json
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile, ZipFile
 
 from hab_trainer.data.benchmarks import BENCHMARKS, HUB_NAMES
 from hab_trainer.data.spreadsheets import read_delimited, read_workbook
@@ -51,8 +53,8 @@ def _read(name: str, split: str, columns: Collection[str]) -> Iterator[tuple[int
     workbook = re.fullmatch(r"(.+\.xlsx)\[(.+)\]", name, re.IGNORECASE)
     path = Path(workbook[1] if workbook else name)
     suffix = path.suffix.lower()
-    if path.is_file() and path.stat().st_size > MAX_FILE_BYTES:
-        raise InputError(f"{name} is larger than {MAX_FILE_BYTES >> 30} GiB, the limit. Give a part of it.")
+    if path.is_file() and max(path.stat().st_size, _unpacked_size(path)) > MAX_FILE_BYTES:
+        raise InputError(f"{name} is larger than {MAX_FILE_BYTES >> 30} GiB unpacked, the limit. Give a part of it.")
     if suffix == ".jsonl":
         with path.open(encoding="utf-8-sig") as lines:
             yield from ((n, _parse_json(line, name, n)) for n, line in enumerate(lines, 1) if line.strip())
@@ -67,6 +69,19 @@ def _read(name: str, split: str, columns: Collection[str]) -> Iterator[tuple[int
         yield from enumerate(_load_dataset(name, split), 1)
     else:
         raise InputError(f"{name}: unknown kind of file. Use one of {', '.join(_SUFFIXES)}.")
+
+
+def _unpacked_size(path: Path) -> int:
+    """As a compressed file records it. The reader names the fault of a broken one."""
+    with suppress(BadZipFile, ValueError):
+        if path.suffix.lower() == ".xlsx":
+            with ZipFile(path) as archive:
+                return sum(part.file_size for part in archive.infolist())
+        if path.suffix.lower() == ".parquet":
+            from pyarrow.parquet import read_metadata
+
+            return sum(group["total_byte_size"] for group in read_metadata(path).to_dict()["row_groups"])
+    return 0
 
 
 def _parse_json(text: str, name: str, row: int | None = None) -> Any:

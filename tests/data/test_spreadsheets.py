@@ -3,6 +3,7 @@ import io
 from datetime import date
 
 import pytest
+from datasets import Dataset
 from hypothesis import given
 from hypothesis import strategies as st
 from openpyxl import Workbook
@@ -80,3 +81,17 @@ def test_a_long_passage_is_read_and_a_huge_file_is_not(tmp_path):
         file.truncate(2**30 + 1)
     with pytest.raises(InputError, match="larger than 1 GiB"):
         load_problems(path)
+
+
+def test_a_small_file_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch):
+    rows = [{"question": f"{row} {'a' * 10_000}", "answer": "1"} for row in range(200)]
+    Dataset.from_list(rows).to_parquet(tmp_path / "rows.parquet")
+    workbook = Workbook()
+    for row in (rows[0], *(row.values() for row in rows)):
+        workbook.active.append(list(row))
+    workbook.save(tmp_path / "rows.xlsx")
+    monkeypatch.setattr("hab_trainer.data.reading.MAX_FILE_BYTES", 10**6)
+    for path in tmp_path.iterdir():
+        assert path.stat().st_size < 10**6
+        with pytest.raises(InputError, match="unpacked, the limit"):
+            load_problems(path)
