@@ -1,4 +1,4 @@
-"""The whole method on made-up word problems with a small model, and one answer before and after."""
+"""Both stages on made-up word problems with a small model, and one answer before and after."""
 
 import json
 import sys
@@ -18,6 +18,8 @@ SETTINGS = {
     "max_new_tokens": 192,
     "learning_rate": 1e-3,
     "num_train_epochs": 4,
+    "effort": "none",
+    "difficulty_samples": 0,
     "router_num_train_epochs": 2,
 }
 

@@ -20,6 +20,7 @@ from hab_trainer.method.saved import ROUTER_FOLDER, SavedConfig, base_revision, 
 from hab_trainer.method.server import ServedModel, Server
 from hab_trainer.text.answers import extract_answer
 from hab_trainer.text.depth import DepthScheme
+from hab_trainer.text.effort import check_effort, split_effort, steering
 from hab_trainer.text.prompts import build_prompt
 
 Router = Callable[[Sequence[str]], list[str]]
@@ -43,7 +44,9 @@ class HABPipeline:
         router: Router | None,
         scheme: DepthScheme | None,
         max_new_tokens: int = MAX_NEW_TOKENS,
+        effort: str | None = None,
     ) -> None:
+        self.effort = effort  # The default. None if the model has no effort dial.
         self.max_new_tokens = max_new_tokens
         self.load_sampler = load_sampler
         self.scheme = scheme
@@ -77,7 +80,7 @@ class HABPipeline:
             router = _add_router(switch, folder / ROUTER_FOLDER, model_kwargs)
         elif scheme:
             router = _load_router(folder / ROUTER_FOLDER, model_kwargs)
-        return cls(lambda: sampler, router, scheme, token_cap(tokenizer))
+        return cls(lambda: sampler, router, scheme, token_cap(tokenizer), config.effort if config else None)
 
     @classmethod
     def from_server(
@@ -90,10 +93,11 @@ class HABPipeline:
     ) -> Self:
         """Send both calls to an OpenAI-compatible server that holds the adapters of `name` under these names."""
         folder = locate(name, with_weights=False)
-        scheme = saved_scheme(SavedConfig.load(folder))
+        config = SavedConfig.load(folder)
+        scheme, effort = saved_scheme(config), config.effort if config else None
         server, tokenizer = Server(base_url, api_key or os.environ.get("HAB_API_KEY")), load_tokenizer(str(folder))
         sampler, router = (ServedModel(server, served, tokenizer) for served in (served_model, served_router))
-        return cls(lambda: sampler, router.route if scheme else None, scheme, token_cap(tokenizer))
+        return cls(lambda: sampler, router.route if scheme else None, scheme, token_cap(tokenizer), effort)
 
     def route(self, questions: Sequence[str]) -> list[str]:
         """The depth of each question: "short", "medium" or "long"."""
@@ -102,17 +106,24 @@ class HABPipeline:
         with self._lock:
             return self._router(_checked(questions))
 
-    def plan(self, questions: Sequence[str], depth: str | None = None) -> list[tuple[str | None, Request]]:
-        """Each question's depth, and the prompt that asks for it."""
+    def plan(
+        self, questions: Sequence[str], depth: str | None = None, effort: str | None = None
+    ) -> list[tuple[str | None, Request]]:
+        """Each question's depth, and the prompt that asks for it at this effort."""
         questions = _checked(questions)
-        if self.scheme is None:
-            if depth:
-                raise InputError("This model was trained without a router, so `depth` means nothing to it.")
-            return [(None, Request(build_prompt(question))) for question in questions]
-        depths = [depth] * len(questions) if depth else self.route(questions)
+        check_effort(effort)
+        if depth and self.scheme is None:
+            raise InputError("This model was trained without a router, so `depth` means nothing to it.")
+        if effort and self.effort is None:
+            raise InputError("This model was trained without an effort dial, so `effort` means nothing to it.")
+        # A question may end in an effort's instruction, as it would for any other client.
+        asked = [split_effort(question) if self.effort else (question, None) for question in questions]
+        depths: Sequence[str | None] = [depth] * len(asked)
+        if self.scheme and not depth:
+            depths = self.route([question for question, _ in asked])
         return [
-            (chosen, Request(build_prompt(question, self.scheme.instruction(chosen))))
-            for question, chosen in zip(questions, depths, strict=True)
+            (chosen, Request(build_prompt(question, steering(self.scheme, chosen, effort or named, self.effort))))
+            for (question, named), chosen in zip(asked, depths, strict=True)
         ]
 
     @overload
@@ -135,12 +146,13 @@ class HABPipeline:
         temperature: float = 0.0,
         seed: int = 42,
         show_progress: bool = False,
+        effort: str | None = None,
     ) -> list[Solution]:
-        """`depth` overrules the router. A `temperature` of 0 is greedy."""
+        """`depth` overrules the router, and `effort` the model's default. A `temperature` of 0 is greedy."""
         decoding = Decoding(self.max_new_tokens if max_new_tokens is None else max_new_tokens, temperature, seed)
         completions: dict[int, list[Completion]] = {}
         with self._lock, tqdm(desc="Solving", total=len(questions), disable=not show_progress) as progress:
-            plan = self.plan(questions, depth)
+            plan = self.plan(questions, depth, effort)
             for batch in self.load_sampler().stream([request for _, request in plan], decoding):
                 completions |= batch
                 progress.update(len(batch))

@@ -23,7 +23,7 @@ from hab_trainer.cli.results import print_results
 from hab_trainer.cli.settings import parse_settings
 from hab_trainer.errors import InputError
 from hab_trainer.evaluation.bench import Bench, Method, Reply
-from hab_trainer.evaluation.methods import METHODS, routed
+from hab_trainer.evaluation.methods import AT_EACH_EFFORT, METHODS, routed
 from hab_trainer.evaluation.plots import accuracy_against_tokens
 from hab_trainer.evaluation.results import check_names
 from hab_trainer.evaluation.saving import ANSWERS_FILE, PAGE_FILE, SUMMARY_FILE
@@ -47,8 +47,9 @@ def ablation(job: Job, changes: dict[str, Any], bench: Bench, questions: Sequenc
 
 
 def all_methods(job: Job, options: argparse.Namespace) -> dict[str, Method]:
+    has_dial = "effort" in job.settings.budget_fields()
     return {
-        **METHODS,
+        **{name: method for name, method in METHODS.items() if has_dial or name not in AT_EACH_EFFORT},
         "skeleton_of_thought": partial(skeleton_of_thought, options.skeleton_caps),
         "sketch_of_thought": partial(sketch_of_thought, options.sketch_style),
         "tokenskip": partial(tokenskip, job, options.tokenskip_ratio),

@@ -1,4 +1,4 @@
-# A whole run with the paper's LoRA and schedules, for `hab run` or `python -m benchmarks.peers`. See docs/peers.md.
+# A whole run with the paper's LoRA and schedules, for `hab run` or `python -m benchmarks.peers`. See docs/paper.md.
 model: microsoft/Phi-4-reasoning
 max_new_tokens: 16384
 # Rows this long need a smaller batch.
@@ -13,5 +13,6 @@ per_device_train_batch_size: 1
 gradient_accumulation_steps: 8
 router_num_train_epochs: 5
 router_learning_rate: 3.0e-5
+effort: null
 num_train_epochs: 3
 learning_rate: 2.0e-5

@@ -1,4 +1,4 @@
-# A whole run with the paper's LoRA and schedules, for `hab run` or `python -m benchmarks.peers`. See docs/peers.md.
+# A whole run with the paper's LoRA and schedules, for `hab run` or `python -m benchmarks.peers`. See docs/paper.md.
 model: Qwen/Qwen2.5-7B-Instruct
 max_new_tokens: 2048
 
@@ -11,5 +11,6 @@ per_device_train_batch_size: 4
 gradient_accumulation_steps: 2
 router_num_train_epochs: 5
 router_learning_rate: 3.0e-5
+effort: null
 num_train_epochs: 3
 learning_rate: 2.0e-5

@@ -22,7 +22,7 @@ def main(argv: list[str], **about: Any) -> None:
     source.add_argument("--regrade", metavar="FOLDER", help="Grade an evaluation's or a run's answers again.")
     parser.add_argument("--dataset", help="Problems with known answers: a file, a benchmark or a Hub name.")
     parser.add_argument("--output_dir", default=None, help="Default: hab_evaluation, or hab_regraded.")
-    trained = "hab, hab_short, hab_medium, hab_long, adapter_only, router_only"
+    trained = "hab, hab_short, hab_medium, hab_long, effort_low, effort_medium, effort_high, adapter_only, router_only"
     parser.add_argument(
         "--methods", nargs="+", help=f"Of {', '.join(PROMPT_BASELINES)}, {trained}. Default: bare cot hab."
     )
@@ -35,6 +35,7 @@ def main(argv: list[str], **about: Any) -> None:
     parser.add_argument("--max_new_tokens", type=int, help="Default: 1024, or 16384 for a reasoning model.")
     parser.add_argument("--temperature", type=float, help="Default: greedy.")
     parser.add_argument("--num_samples", type=int, help="Answers to each problem, at a temperature above 0.")
+    parser.add_argument("--difficulty_samples", type=int, help="Base model's samples, for figures by difficulty.")
     parser.add_argument("--seed", type=int)
     parser.add_argument("--generation_batch_size", dest="batch_size", type=int, help="Rows at once. Default: 128.")
     parser.add_argument("--dtype", choices=("auto", "bfloat16", "float16", "float32"))

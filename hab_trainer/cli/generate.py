@@ -9,6 +9,7 @@ from hab_trainer.data.problems import load_questions
 from hab_trainer.method.generation import MAX_NEW_TOKENS, Decoding
 from hab_trainer.pipeline import HABPipeline
 from hab_trainer.text.depth import DEPTHS
+from hab_trainer.text.effort import EFFORTS
 
 
 def main(argv: list[str], **about: Any) -> None:
@@ -18,6 +19,7 @@ def main(argv: list[str], **about: Any) -> None:
     parser.add_argument("--dataset", help="A file of questions. It needs no answers.")
     parser.add_argument("--question_column", help="Needed only if the column has an unusual name.")
     parser.add_argument("--depth", choices=DEPTHS, help="Overrule the router.")
+    parser.add_argument("--effort", choices=EFFORTS, help="Default: the one that the run chose.")
     parser.add_argument("--max_new_tokens", type=int, help="Default: 1024, or 16384 for a reasoning model.")
     parser.add_argument("--temperature", type=float, default=0.0, help="Default: greedy.")
     parser.add_argument("--seed", type=int, default=42)
@@ -35,7 +37,7 @@ def main(argv: list[str], **about: Any) -> None:
     else:
         pipeline = HABPipeline.from_pretrained(args.model, args.generation_batch_size)
     solutions = pipeline.solve(
-        questions, args.depth, args.max_new_tokens, args.temperature, args.seed, show_progress=len(questions) > 1
+        questions, args.depth, args.max_new_tokens, args.temperature, args.seed, len(questions) > 1, args.effort
     )
     for question, solution in zip(questions, solutions, strict=True):
         if args.json:

@@ -14,6 +14,11 @@ from hab_trainer.errors import InputError
 from hab_trainer.run.config import MODEL_DEFAULTS, OWNED_FIELDS, TRAINING_DEFAULTS, RunConfig, Settings
 from hab_trainer.trainer.configs import BudgetConfig
 
+_EFFORT_HELP = (
+    "The effort of the bare question: low, medium or high. By default the cheapest that holds accuracy on validation "
+    'problems. "none" trains low effort alone, with no dial.'
+)
+
 
 def parse_settings(argv: list[str], **about: Any) -> tuple[Settings, bool]:
     """The settings, and whether to print JSON."""
@@ -38,6 +43,8 @@ def parse_settings(argv: list[str], **about: Any) -> tuple[Settings, bool]:
             action.help = f"{action.help} (default: {default})"
         if action.dest in ("target_retention", "budgeter_learning_rate", "fixed_efficiency_weight"):
             action.type = number_or_none
+        if action.dest == "effort":
+            action.type, action.help = name_or_none, _EFFORT_HELP
         # Only what the user set is passed on.
         action.default = argparse.SUPPRESS
     parser._optionals._group_actions.sort(key=lambda action: action.dest not in own)
@@ -60,7 +67,11 @@ def parse_settings(argv: list[str], **about: Any) -> tuple[Settings, bool]:
 
 
 def number_or_none(text: str) -> float | None:
-    return None if text.lower() in ("none", "null") else float(text)
+    return None if name_or_none(text) is None else float(text)
+
+
+def name_or_none(text: str) -> str | None:
+    return None if text.lower() in ("none", "null") else text
 
 
 def _as_flags(recipe: Path) -> list[str]:

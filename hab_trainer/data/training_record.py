@@ -22,7 +22,9 @@ class TrainingRecord:
     questions: list[str] = field(default_factory=list)  # Their marks.
     tokens: int | None = None  # The cost of both stages, in generated tokens.
     pruning: dict[str, Any] = field(default_factory=dict)  # Fields of `BudgetConfig`.
-    sampled_tokens: int = 0  # Known to `hab run` alone.
+    # These are known to `hab run` alone.
+    sampled_tokens: int = 0  # With all that choosing the effort cost.
+    validation: list[dict[str, Any]] = field(default_factory=list)
 
     @property
     def cost(self) -> int | None:

@@ -43,7 +43,7 @@ class Subject:
         self.hub_kwargs: dict[str, Any] = {key: model_kwargs.get(key) for key in ("revision", "token")}
         self.folder = locate(self.name, with_weights=False, **self.hub_kwargs)
         self.config = config = SavedConfig.load(self.folder)
-        self.scheme = saved_scheme(config)
+        self.scheme, self.effort = saved_scheme(config), config.effort if config else None
         self.tokenizer = load_tokenizer(str(self.folder), model_kwargs)
         self.base = config.base_model if config else str(self.name if on_hub else self.folder)
         # A trained repository's revision says nothing of its base model's.
@@ -83,12 +83,12 @@ class Bench:
             replies.append(Reply(text, tokens, min(answer_tokens, tokens), finished, seconds))
         return replies
 
-    def route(self, questions: Sequence[str], model: str) -> list[tuple[str | None, Messages, float | None]]:
-        """Each question's depth, its prompt and the router's seconds. The work is shared among the processes."""
+    def route(self, questions: Sequence[str], model: str) -> list[tuple[str | None, float | None]]:
+        """Each question's depth, and the router's seconds. The work is shared among the processes."""
         state = processes()
         path = self.folder(model) / "routes" / f"{fingerprint(questions)}.jsonl"
         if all(gather_object([path.exists()])):
-            return [(depth, request[0], next(iter(seconds), None)) for depth, request, *seconds in read_jsonl(path)]
+            return [(depth, next(iter(seconds), None)) for depth, _, *seconds in read_jsonl(path)]
         ours = range(len(questions))[state.process_index :: state.num_processes]
         pipeline = self._pipeline(model)
         start = time.perf_counter()
@@ -98,7 +98,7 @@ class Bench:
         rows = [planned[index] for index in range(len(questions))]
         if state.is_main_process:
             write_jsonl(path, rows)
-        return [(depth, request.prompt, seconds) for depth, request, seconds in rows]
+        return [(depth, seconds) for depth, _, seconds in rows]
 
     def folder(self, model: str | None) -> Path:
         return self.store / (self.subject.key(model) if model else self.subject.base_key)

@@ -7,6 +7,7 @@ from hab_trainer.errors import InputError
 from hab_trainer.evaluation.bench import Bench, Method, Reply, Subject
 from hab_trainer.text.baselines import PROMPT_BASELINES
 from hab_trainer.text.depth import DEPTHS
+from hab_trainer.text.effort import EFFORTS, steering
 from hab_trainer.text.prompts import Messages, build_prompt
 
 
@@ -14,13 +15,16 @@ def prompted(prompt: Callable[[str], Messages], bench: Bench, questions: Sequenc
     return bench.ask(list(map(prompt, questions)))
 
 
-def routed(bench: Bench, questions: Sequence[str], model: str | None = None, adapter: bool = True) -> list[Reply]:
+def routed(
+    bench: Bench, questions: Sequence[str], model: str | None = None, adapter: bool = True, effort: str | None = None
+) -> list[Reply]:
     """The router of `model`, by default the one evaluated, steers its adapter or else the base model."""
-    model = model or bench.subject.name
+    subject, model = bench.subject, model or bench.subject.name
     routes = bench.route(questions, model)
-    replies = bench.ask([prompt for _, prompt, _ in routes], model if adapter else None)
-    pairs = zip(replies, routes, strict=True)
-    return [reply._replace(depth=depth).plus_seconds(seconds) for reply, (depth, _, seconds) in pairs]
+    instructions = [steering(subject.scheme, depth, effort, subject.effort) for depth, _ in routes]
+    prompts = [build_prompt(*asked) for asked in zip(questions, instructions, strict=True)]
+    pairs = zip(bench.ask(prompts, model if adapter else None), routes, strict=True)
+    return [reply._replace(depth=depth).plus_seconds(seconds) for reply, (depth, seconds) in pairs]
 
 
 def at_depth(depth: str | None, bench: Bench, questions: Sequence[str]) -> list[Reply]:
@@ -37,7 +41,8 @@ _WITH_ROUTER: dict[str, Method] = {
     **{f"hab_{depth}": partial(at_depth, depth) for depth in DEPTHS},
     "router_only": partial(routed, adapter=False),
 }
-METHODS = _BASELINES | _TRAINED | _WITH_ROUTER
+AT_EACH_EFFORT: dict[str, Method] = {f"effort_{effort}": partial(routed, effort=effort) for effort in EFFORTS}
+METHODS = _BASELINES | _TRAINED | _WITH_ROUTER | AT_EACH_EFFORT
 DEFAULT_METHODS = ("bare", "cot", "hab")
 
 
@@ -49,4 +54,6 @@ def find_method(name: str, subject: Subject | None = None) -> Method:
         raise InputError(f'{subject.name} was not trained with HAB. Leave "{name}" out of `methods`.')
     if subject and name in _WITH_ROUTER and not subject.scheme:
         raise InputError(f'{subject.name} was trained without a router. Leave "{name}" out of `methods`.')
+    if subject and name in AT_EACH_EFFORT and not subject.effort:
+        raise InputError(f'{subject.name} was trained without an effort dial. Leave "{name}" out of `methods`.')
     return METHODS[name]

@@ -35,10 +35,8 @@ def render_report(answers: Sequence[Answer], facts: Facts, results: Sequence[tab
         results=results,
         main=main,
         others=[row for row in compared if row is not main],
-        by_depth={
-            depth: [{"method": row["method"], **row["by_depth"][depth]} for row in results]
-            for depth in results[0]["by_depth"]
-        },
+        by_depth=tables.part_of(results, "by_depth"),
+        by_difficulty=tables.part_of(results, "by_difficulty"),
         scatter=plots.accuracy_against_tokens(results),
         violins=plots.length_distributions(lengths),
         confusion=_confusion(methods, facts),

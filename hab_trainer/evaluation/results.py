@@ -10,6 +10,10 @@ import numpy as np
 from hab_trainer.errors import InputError
 from hab_trainer.evaluation.statistics import accuracy_change, payback, token_ratio, verdict
 from hab_trainer.text.depth import DEPTHS
+from hab_trainer.text.effort import EFFORTS
+
+# The base model solves such a problem in every sample, in some, or in none.
+DIFFICULTIES = ("easy", "uncertain", "hard")
 
 Answer = Mapping[str, Any]
 Problems = Sequence[Sequence[Answer]]  # For each problem, its answers: one a sample.
@@ -27,6 +31,8 @@ class Facts:
     removed_problems: int | None = None  # Those that were trained on. None if the training problems are unknown.
     training_tokens: int | None = None
     own_grader: bool = False
+    effort: str | None = None
+    validation: list[dict[str, Any]] = field(default_factory=list)  # The results that the effort was chosen by.
     pruned_traces: list[dict[str, Any]] = field(default_factory=list)
 
 
@@ -54,8 +60,11 @@ def routed_depths(methods: Mapping[str, Problems]) -> list[str | None]:
 
 def summarise(answers: Sequence[Answer], facts: Facts) -> list[dict[str, Any]]:
     methods = by_problem(answers)
-    depths = routed_depths(methods)
-    places = {depth: [place for place, own in enumerate(depths) if own == depth] for depth in DEPTHS if depth in depths}
+    difficulties = [_difficulty(first.get("solve_rate")) for first, *_ in methods[facts.baseline]]
+    groupings = {
+        "by_depth": _places(routed_depths(methods), DEPTHS),
+        "by_difficulty": _places(difficulties, DIFFICULTIES),
+    }
 
     def figures(method: str, chosen: Sequence[int], training_tokens: int | None = None) -> dict[str, Any]:
         ours, theirs = ([methods[name][place] for place in chosen] for name in (method, facts.baseline))
@@ -66,7 +75,10 @@ def summarise(answers: Sequence[Answer], facts: Facts) -> list[dict[str, Any]]:
             "method": method,
             "baseline": facts.baseline,
             **figures(method, range(len(problems)), facts.training_tokens if _was_trained(method) else None),
-            "by_depth": {depth: figures(method, chosen) for depth, chosen in places.items()},
+            **{
+                grouping: {group: figures(method, chosen) for group, chosen in places.items()}
+                for grouping, places in groupings.items()
+            },
         }
         for method, problems in methods.items()
     ]
@@ -76,8 +88,17 @@ def per_problem(problems: Problems, name: str) -> list[float]:
     return [fmean(answer[name] for answer in samples) for samples in problems]
 
 
+def _places(labels: Sequence[str | None], groups: Sequence[str]) -> dict[str, list[int]]:
+    return {group: [place for place, own in enumerate(labels) if own == group] for group in groups if group in labels}
+
+
+def _difficulty(solve_rate: float | None) -> str | None:
+    return None if solve_rate is None else DIFFICULTIES[(solve_rate < 1) + (solve_rate == 0)]
+
+
 def _was_trained(method: str) -> bool:
-    return method in ("hab", "adapter_only", *(f"hab_{depth}" for depth in DEPTHS))
+    steered = [*(f"hab_{depth}" for depth in DEPTHS), *(f"effort_{effort}" for effort in EFFORTS)]
+    return method in ("hab", "adapter_only", *steered)
 
 
 def _figures(problems: Problems) -> dict[str, Any]:

@@ -5,10 +5,13 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from itertools import cycle
 from pathlib import Path
+from statistics import fmean
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from hab_trainer.data.portfolio import SamplingConfig
 from hab_trainer.data.problems import Problem, ProblemSource, load_problems
 from hab_trainer.data.training_record import TrainingRecord, question_mark, trained_questions
 from hab_trainer.errors import InputError
@@ -22,6 +25,7 @@ from hab_trainer.method.loading import processes
 from hab_trainer.storage import public_name
 from hab_trainer.text.graders import Grader, load_grader
 from hab_trainer.text.grading import is_correct
+from hab_trainer.text.prompts import build_prompt
 
 logger = logging.getLogger(__name__)
 
@@ -41,6 +45,7 @@ def evaluate(
     grader: str | Grader | None = None,
     train_dataset: ProblemSource | None = None,
     max_problems: int | None = None,
+    difficulty_samples: int = 0,
     **model_kwargs: Any,
 ) -> list[dict[str, Any]]:
     """Answer the problems by each method, and compare each with the baseline.
@@ -57,6 +62,7 @@ def evaluate(
         grader: `grader(completion, answer)`, or its name as "file.py:function". By default `is_correct`.
         train_dataset: The training problems, for a model that carries no record of them.
         max_problems: Use the first so many of the problems that are left.
+        difficulty_samples: Sample the base model so often on each problem, and give figures by its solve rate.
         **model_kwargs: For transformers' `from_pretrained`.
 
     Returns:
@@ -65,6 +71,8 @@ def evaluate(
     for name, count in {"num_samples": num_samples, "max_problems": max_problems, "batch_size": batch_size}.items():
         if count is not None and count < 1:
             raise InputError(f"`{name}` must be at least 1, got {count}.")
+    if difficulty_samples < 0:
+        raise InputError(f"`difficulty_samples` cannot be negative, got {difficulty_samples}.")
     if num_samples > 1 and temperature == 0:
         raise InputError("Greedy answers are all alike. Give `num_samples` a `temperature` above 0.")
     problems, grade = load_problems(dataset, split="test"), load_grader(grader)
@@ -82,12 +90,15 @@ def evaluate(
         folder = Path(chosen).expanduser()
         check_output_dir(folder)
         bench = Bench(subject, decoding, batch_size, folder / "completions")
-        answers = list(_answers(bench, methods, problems[:max_problems], num_samples, grade))
+        problems = problems[:max_problems]
+        rates = cycle(_solve_rates(bench, problems, difficulty_samples, grade))
+        answers = [row | next(rates, {}) for row in graded_answers(bench, methods, problems, grade, num_samples)]
         bench.release()
         scheme, name = str(subject.scheme) if subject.scheme else None, public_name(subject.base)
         facts = Facts(
             baseline, name, decoding.max_new_tokens, temperature, scheme, removed, record.cost, grade is not is_correct
         )
+        facts = replace(facts, effort=subject.effort, validation=record.validation)
         results = summarise(answers, facts)
         if output_dir and processes().is_main_process:
             traces = pruned_examples(bench, record, [row for row in answers if row["method"] in ("bare", "cot")])
@@ -112,8 +123,19 @@ def _unseen(
     return unseen, removed
 
 
-def _answers(
-    bench: Bench, methods: Mapping[str, Method], problems: Sequence[Problem], num_samples: int, grade: Grader
+def _solve_rates(bench: Bench, problems: Sequence[Problem], samples: int, grade: Grader) -> list[dict[str, float]]:
+    """Their seeds are no method's: a baseline that had sorted the problems would never solve a hard one."""
+    bench.label, prompts = "difficulty", [build_prompt(problem.question) for problem in problems]
+    seeds = [bench.decoding.seed - number - 1 for number in range(samples)]
+    passes = [bench.ask(prompts, temperature=SamplingConfig.temperature, seed=seed) for seed in seeds]
+    return [
+        {"solve_rate": fmean(reply.finished and grade(reply.text, problem.answer) for reply in replies)}
+        for problem, replies in zip(problems, zip(*passes, strict=True), strict=bool(samples))
+    ]
+
+
+def graded_answers(
+    bench: Bench, methods: Mapping[str, Method], problems: Sequence[Problem], grade: Grader, num_samples: int = 1
 ) -> Iterator[dict[str, Any]]:
     decoding = bench.decoding
     for name, method in methods.items():

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from hab_trainer.text.effort import EFFORTS
+
 Result = Mapping[str, Any]
 
 _TITLES = {
@@ -12,6 +14,7 @@ _TITLES = {
     "hab": "HAB",
     "adapter_only": "HAB, no router",
     "router_only": "HAB, no Stage 2",
+    **{f"effort_{effort}": f"HAB, {effort} effort" for effort in EFFORTS},
     "chain_of_draft": "Chain of Draft",
     "skeleton_of_thought": "Skeleton-of-Thought",
     "sketch_of_thought": "Sketch-of-Thought",
@@ -59,10 +62,19 @@ BRIEF = ("accuracy", "change", "tokens", "of baseline", "cut off")
 LEGEND = "Changes are in points, and brackets hold paired 95% intervals. Tokens are the mean / the 95th percentile."
 
 
-def table(results: Sequence[Result], columns: Sequence[str] = tuple(COLUMNS)) -> list[dict[str, str]]:
+def table(
+    results: Sequence[Result], columns: Sequence[str] = tuple(COLUMNS), kind: str = "test"
+) -> list[dict[str, str]]:
     """One row a method, by column heading."""
-    count = f"{results[0]['problems']} test problem{'s' * (results[0]['problems'] != 1)}"
+    count = f"{results[0]['problems']} {kind} problem{'s' * (results[0]['problems'] != 1)}"
     return [{count: title(row["method"])} | {name: COLUMNS[name](row) for name in columns} for row in results]
+
+
+def part_of(results: Sequence[Result], grouping: str) -> dict[str, list[Result]]:
+    """The results for each group of problems. `grouping` is "by_depth" or "by_difficulty"."""
+    return {
+        group: [{"method": row["method"], **row[grouping][group]} for row in results] for group in results[0][grouping]
+    }
 
 
 def conclusion(row: Result) -> str:

@@ -35,7 +35,7 @@ class RetentionController:
 
     def update(self, kept: float, protected: float, total: float) -> None:
         """Take in one optimiser step's token counts, summed over ranks."""
-        if self.target is None:
+        if self.target is None or not total:
             return
         self.tokens_seen += total
         self.protected_seen += protected

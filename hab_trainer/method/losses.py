@@ -58,6 +58,12 @@ def efficiency_loss(retention: Tensor, mask: Tensor) -> Tensor:
     return (retention * mask).sum(1) / mask.sum(1)
 
 
+def at_effort(retention: Tensor, restored: Tensor) -> Tensor:
+    """Give each example back the share `restored` of what it would lose. Only low effort trains the allocator."""
+    share = restored[:, None]
+    return torch.where(share == 0, retention, (retention + share * (1 - retention)).detach())
+
+
 def pareto_slope(quality: Tensor, tighter_quality: Tensor, retention_lost: Tensor) -> Tensor:
     """The quality lost for each unit of retention given up (Eq. 7). Zero where none was given up."""
     return torch.where(retention_lost > 0, (tighter_quality - quality) / retention_lost, 0.0).detach()

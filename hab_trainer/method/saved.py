@@ -34,6 +34,7 @@ class SavedConfig:
     base_model: str
     # For "budget", the scheme of the router in `ROUTER_FOLDER`, or None if there is no router.
     depth_scheme: str | None
+    effort: str | None = None  # That of the bare question. None if the model has no effort dial.
 
     def save(self, folder: Path) -> None:
         write_json(folder / CONFIG_FILE, asdict(self))

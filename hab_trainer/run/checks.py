@@ -4,7 +4,7 @@ from pathlib import Path
 
 import torch
 from peft import get_peft_model
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerBase
 from transformers.integrations import get_reporting_integration_callbacks
 from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
@@ -17,7 +17,8 @@ from hab_trainer.trainer.configs import BudgetConfig, RouterConfig
 from hab_trainer.trainer.refusals import refuse_unsupported
 
 
-def check_ahead(settings: Settings, model: str) -> None:
+def check_ahead(settings: Settings, model: str) -> PreTrainedTokenizerBase:
+    """Returns the model's tokenizer."""
     kwargs, peft_config = settings.model_kwargs(), settings.peft_config()
     if is_adapter(Path(model)):
         raise InputError(f"{model} is an adapter. Give its base model, or merge it first with `hab export`.")
@@ -31,7 +32,8 @@ def check_ahead(settings: Settings, model: str) -> None:
         # Each fails here if its library is missing.
         for callback in get_reporting_integration_callbacks(args.report_to):
             callback()
-        depth_token_ids(load_tokenizer(model, kwargs))
+        tokenizer = load_tokenizer(model, kwargs)
+        depth_token_ids(tokenizer)
         if settings.run.teacher and not settings.run.teacher_server:
             load_tokenizer(settings.run.teacher)
         if peft_config:
@@ -41,3 +43,4 @@ def check_ahead(settings: Settings, model: str) -> None:
                 get_peft_model(AutoModelForCausalLM.from_config(config, trust_remote_code=trusted), peft_config)
     except (ValueError, RuntimeError, ImportError) as error:
         raise InputError(str(error)) from error
+    return tokenizer

@@ -15,12 +15,14 @@ from hab_trainer.trainer.configs import RouterConfig, setting
 # Where a run departs from the defaults of `BudgetConfig` and of TRL's `ModelConfig`.
 TRAINING_DEFAULTS: dict[str, Any] = {
     "learning_rate": 3e-4,
-    "num_train_epochs": 2.0,
+    "num_train_epochs": 1.0,
     "warmup_steps": 0.05,
     "train_sampling_strategy": "group_by_length",
     "save_steps": 100,
     "save_total_limit": 2,
 }
+# With the effort dial, an epoch goes through each trace three times.
+NO_DIAL: dict[str, Any] = {"num_train_epochs": 2.0}
 # A question's length says much about its depth, so batches of like length would each pull the router one way.
 ROUTER_DEFAULTS: dict[str, Any] = {"train_sampling_strategy": "random"}
 MODEL_DEFAULTS: dict[str, Any] = {
@@ -56,6 +58,11 @@ class RunConfig(SamplingConfig):
     answer_column: str | None = setting(None, "Needed only if the column has an unusual name.")
     max_train_problems: int | None = setting(None, "Train on the first so many problems.")
     max_eval_problems: int | None = setting(None, "Test on the first so many problems.")
+    max_validation_problems: int = setting(300, "The effort is chosen on a fifth of the problems, but at most so many.")
+    max_accuracy_loss: float = setting(
+        0.01, "The fall in validation accuracy that an effort may have: 0.01 is a point."
+    )
+    difficulty_samples: int = setting(3, "Samples of each test problem, for figures by difficulty. 0 leaves them out.")
     teacher: str | None = setting(None, "A stronger model whose samples give the depth labels.")
     teacher_server: str | None = setting(None, "The URL of a server that holds --teacher. Key: HAB_TEACHER_API_KEY.")
     teacher_max_new_tokens: int | None = setting(None, "The teacher's token cap, if it thinks for longer.")
@@ -78,6 +85,7 @@ class RunConfig(SamplingConfig):
         limits = (
             "max_train_problems",
             "max_eval_problems",
+            "max_validation_problems",
             "teacher_max_new_tokens",
             "server_concurrency",
             "server_timeout",
@@ -85,6 +93,10 @@ class RunConfig(SamplingConfig):
         for name in (*limits, "router_learning_rate", "router_num_train_epochs"):
             if getattr(self, name) is not None and getattr(self, name) <= 0:
                 raise InputError(f"`{name}` must be above 0, got {getattr(self, name)}.")
+        if not 0 <= self.max_accuracy_loss < 1:
+            raise InputError(f"`max_accuracy_loss` is a share, such as 0.01 for a point. Got {self.max_accuracy_loss}.")
+        if self.difficulty_samples < 0:
+            raise InputError(f"`difficulty_samples` cannot be negative, got {self.difficulty_samples}.")
         for name, needed in {"teacher_server": "teacher", "served_model": "server"}.items():
             if getattr(self, name) and not getattr(self, needed):
                 raise InputError(f"`{name}` needs `{needed}`.")
@@ -102,9 +114,15 @@ class Settings:
     model: ModelConfig = field(default_factory=lambda: ModelConfig(**MODEL_DEFAULTS))
     training: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def chooses_effort(self) -> bool:
+        return "effort" not in self.training
+
     def budget_fields(self) -> dict[str, Any]:
+        """Where the run chooses the effort, its first try."""
         chosen = {name: value for name, value in self.training.items() if name not in HUB_FIELDS}
-        return {**TRAINING_DEFAULTS, "seed": self.run.seed, **chosen}
+        effort = chosen.pop("effort", "low")
+        return {**TRAINING_DEFAULTS, "seed": self.run.seed, **({"effort": effort} if effort else NO_DIAL), **chosen}
 
     def router_fields(self) -> dict[str, Any]:
         known = {own.name for own in fields(RouterConfig)}

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +12,20 @@ from datasets import Dataset
 
 from hab_trainer.data.datasets import prepare_budget_dataset, prepare_router_dataset
 from hab_trainer.data.training_record import TrainingRecord, question_mark
-from hab_trainer.evaluation.bench import Method
-from hab_trainer.evaluation.methods import DEFAULT_METHODS, find_method
+from hab_trainer.errors import InputError
+from hab_trainer.evaluation.bench import Bench, Method, Subject
+from hab_trainer.evaluation.methods import AT_EACH_EFFORT, DEFAULT_METHODS, find_method
 from hab_trainer.evaluation.results import check_names
 from hab_trainer.evaluation.runner import evaluate
 from hab_trainer.evaluation.saving import ANSWERS_FILE
-from hab_trainer.method.generation import token_cap
+from hab_trainer.method.generation import Decoding, token_cap
 from hab_trainer.method.identity import loaded_identity, model_identity
-from hab_trainer.method.loading import load_tokenizer, processes
+from hab_trainer.method.loading import processes
 from hab_trainer.run.checks import check_ahead
 from hab_trainer.run.config import Settings
 from hab_trainer.run.folder import RunFolder
+from hab_trainer.run.guard import choose_effort, validate
+from hab_trainer.run.plan import Forecaster, Plan
 from hab_trainer.run.result import Trained, open_repository, publish_result, upload
 from hab_trainer.run.sampling import own_source, teacher_source
 from hab_trainer.run.split import split_problems
@@ -44,8 +48,10 @@ class Job:
     def __init__(self, settings: Settings) -> None:
         self.settings, self.config = settings, settings.run
         self.methods = {name: find_method(name) for name in self.config.methods or DEFAULT_METHODS}
+        if self.methods.keys() & AT_EACH_EFFORT and "effort" not in settings.budget_fields():
+            raise InputError("`--effort none` trains no dial, so `methods` cannot name an effort.")
         self.grade = load_grader(self.config.grader)
-        self.split = split_problems(self.config)
+        self.split = split_problems(self.config, settings.chooses_effort)
         if self.config.depth_labels == "solutions":
             prepare_router_dataset(self.split.train, self.config.depth_scheme)
         local = Path(self.config.model).expanduser()
@@ -56,8 +62,7 @@ class Job:
         names = {"model": self.config.model, "dataset": self.config.dataset}
         self.folder = RunFolder(Path(self.config.output_dir).expanduser(), identities, names)
         self.model_key = loaded_identity(identities["model"], self.model_kwargs)
-        check_ahead(settings, self.model)
-        tokenizer = load_tokenizer(self.model, self.model_kwargs)
+        tokenizer = check_ahead(settings, self.model)
         self.config = replace(self.config, max_new_tokens=token_cap(tokenizer, self.config.max_new_tokens))
         self.sampler = own_source(self.config, self.model, self.model_key, self.model_kwargs, tokenizer)
         self.teacher = teacher_source(self.config, tokenizer)
@@ -72,7 +77,10 @@ class Job:
         """One row of results a method."""
         check_names(list(self.methods), self.config.baseline)
         repo_id = open_repository(self.settings) if processes().is_main_process else None
+        plan, load = Plan(self.config, self.split, self.settings.budget_fields(), list(self.methods)), self.sampler.load
+        self.sampler = self.sampler._replace(load=lambda: Forecaster(load(), plan))
         with self.holding_folder():
+            logger.info("%s", plan.describe())
             trained = self.train()
             results = self.evaluate(trained.model)
             if processes().is_main_process:
@@ -91,10 +99,21 @@ class Job:
             logger.info("Stage 1: training the router on %d problems.", len(data["train"]))
             router = self._train("router", RouterTrainer, self.settings.router_fields(), data)
             logger.info("Stage 2: training the model on %d pruned solutions.", len(traces))
-            model = self._train(
-                "budget", BudgetTrainer, self.settings.budget_fields() | changes, {"train": traces}, router
-            )
-            self._complete_record(model, sampled_tokens)
+            train = partial(self._train, "budget", BudgetTrainer, data={"train": traces}, router=router)
+            fields, validation = self.settings.budget_fields(), []
+            if self.split.validation:
+                first_try = train(fields)
+                validation = self._validate(first_try)
+                effort = choose_effort(validation, self.config.max_accuracy_loss)
+                if effort != fields["effort"]:
+                    # The bare question's effort is in the weights, so they are trained and validated again.
+                    fields["effort"] = effort
+                    sampled_tokens += _training_tokens(first_try) - _training_tokens(router)
+                    sampled_tokens += _generated_tokens(validation[1:])
+                    validation = self._validate(train(fields))
+                sampled_tokens += _generated_tokens(validation)
+            model = train(fields | changes)
+            self._complete_record(model, sampled_tokens, validation)
         return Trained(router, model, len(self.split.train), len(traces), held_out)
 
     def evaluate(self, model: Path, methods: Mapping[str, Method] | None = None) -> list[dict[str, Any]]:
@@ -104,6 +123,7 @@ class Job:
             (work / ANSWERS_FILE).unlink(missing_ok=True)
         limits = (config.max_new_tokens, config.generation_batch_size)
         options = {"baseline": config.baseline, "grader": self.grade, **self.model_kwargs}
+        options["difficulty_samples"] = config.difficulty_samples
         return evaluate(model, test, methods or self.methods, work, *limits, **options)
 
     @contextmanager
@@ -120,7 +140,6 @@ class Job:
     def _datasets(self) -> tuple[Dataset, Dataset, int]:
         """The rows of both stages, and the tokens that were sampled for them."""
         config = self.config
-        logger.info("Sampling solutions of %d problems. %d others are for the test.", *map(len, self.split[:2]))
         portfolio, tokens = self.sampler.sample(self.split.train, config, self.grade, self.folder.work)
         self._publish_data(portfolio=portfolio)
         traces = prepare_budget_dataset(portfolio)
@@ -133,11 +152,19 @@ class Job:
         self._publish_data(depths=depths, traces=traces)
         return depths, traces, tokens
 
-    def _complete_record(self, model: Path, sampled_tokens: int) -> None:
+    def _validate(self, model: Path) -> list[dict[str, Any]]:
+        config, subject = self.config, Subject(model, self.model_kwargs)
+        decoding = Decoding(config.decoding.max_new_tokens, seed=config.seed)
+        bench = Bench(subject, decoding, config.generation_batch_size, self.folder.work / "completions")
+        return validate(bench, self.split.validation, self.grade, config.baseline)
+
+    def _complete_record(self, model: Path, sampled_tokens: int, validation: list[dict[str, Any]]) -> None:
         """The trainers saw the solved problems only. A test without just those would be left with the hard ones."""
         if processes().is_main_process:
-            own, marks = TrainingRecord.load(model), {question_mark(problem.question) for problem in self.split.train}
-            if (whole := replace(own, questions=sorted(marks), sampled_tokens=sampled_tokens)) != own:
+            marks = {question_mark(problem.question) for problem in (*self.split.train, *self.split.validation)}
+            own = TrainingRecord.load(model)
+            whole = replace(own, questions=sorted(marks), sampled_tokens=sampled_tokens, validation=validation)
+            if whole != own:
                 whole.save(model)
         processes().wait_for_everyone()
 
@@ -167,3 +194,11 @@ class Job:
 
         train_stage(folder, make_trainer)
         return folder
+
+
+def _training_tokens(stage: Path) -> int:
+    return TrainingRecord.load(stage).tokens or 0
+
+
+def _generated_tokens(results: list[dict[str, Any]]) -> int:
+    return round(sum(row["mean_tokens"] * row["problems"] for row in results))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from huggingface_hub import HfApi
 from huggingface_hub.errors import HfHubHTTPError
 
-from hab_trainer.data.training_record import RECORD_FILE
+from hab_trainer.data.training_record import RECORD_FILE, TrainingRecord
 from hab_trainer.errors import InputError
 from hab_trainer.evaluation.saving import ANSWERS_FILE, PAGE_FILE, SUMMARY_FILE
 from hab_trainer.evaluation.tables import BRIEF, LEGEND, table
@@ -49,7 +49,9 @@ def publish_result(
         "train_problems": trained.train_problems,
         "solved_problems": trained.solved_problems,
         "router": {"depth_scheme": saved.depth_scheme, "test_problems": trained.router_test_problems, **router},
-        "retention_reached": fmean(entry["retention_reached"] for entry in steps),
+        "retention_reached": fmean(entry["retention_reached"] for entry in steps) if steps else None,
+        "effort": saved.effort,
+        "validation": TrainingRecord.load(model).validation,
         "max_new_tokens": config.max_new_tokens,
         "results": results,
     }

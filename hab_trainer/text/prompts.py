@@ -2,6 +2,8 @@
 
 import re
 
+from hab_trainer.text.effort import split_effort
+
 Messages = list[dict[str, str]]
 
 CHAIN_OF_THOUGHT = "Please reason step by step, and put your final answer within \\boxed{}."
@@ -15,7 +17,7 @@ def with_instruction(question: str, instruction: str | None) -> str:
 
 
 def without_instruction(user_turn: str) -> str:
-    return _INSTRUCTION.sub("", user_turn.strip())
+    return _INSTRUCTION.sub("", split_effort(user_turn)[0].strip())
 
 
 def build_prompt(question: str, instruction: str | None = None, opening: str | None = None) -> Messages:

@@ -44,6 +44,7 @@ class HABTrainer(SFTTrainer):
 
     config_class: ClassVar[type[HABConfig]]
     columns: ClassVar[list[str]]  # Those of a prepared row.
+    copies = 1  # How many rows `prepare` makes of each.
     loss_is_scaled_for_ga = True
     _tag_names: ClassVar[list[str]] = ["trl", "hab"]
 
@@ -255,7 +256,7 @@ class HABTrainer(SFTTrainer):
             if isinstance(dataset, Dataset) and dataset.format["type"] != "custom"
             else dataset
         )
-        dataset = drop_unusable(self.prepare(plain, dataset_name, args, tokenize), dataset_name, args)
+        dataset = drop_unusable(self.prepare(plain, dataset_name, args, tokenize), dataset_name, args, self.copies)
         return dataset.shuffle(seed=args.seed) if args.shuffle_dataset else dataset
 
     def _set_signature_columns_if_needed(self) -> None:

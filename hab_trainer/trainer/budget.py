@@ -28,13 +28,14 @@ from hab_trainer.method.scoring import Scores, score_traces, with_random_scores
 from hab_trainer.method.splicing import Splicer
 from hab_trainer.method.trace import TRACE_COLUMNS, Trace
 from hab_trainer.storage import read_json, write_json
+from hab_trainer.text.effort import EFFORTS
 from hab_trainer.trainer.base import HABTrainer, StateDict, Totals, keep_out_of_saves
 from hab_trainer.trainer.configs import BudgetConfig
 from hab_trainer.trainer.optimizer import separate_group
 from hab_trainer.trainer.rows import Rows, unpad
 from hab_trainer.trainer.score_cache import ScoreCache
 from hab_trainer.trainer.stage_one import SavedRouter
-from hab_trainer.trainer.traces import check_trace_columns, prepare_traces
+from hab_trainer.trainer.traces import BUDGET_COLUMNS, check_trace_columns, prepare_traces
 
 logger = logging.getLogger(__name__)
 
@@ -62,7 +63,7 @@ class BudgetTrainer(HABTrainer):
 
     args: BudgetConfig
     config_class = BudgetConfig
-    columns = TRACE_COLUMNS
+    columns = BUDGET_COLUMNS
 
     def compute_loss(
         self,
@@ -77,9 +78,10 @@ class BudgetTrainer(HABTrainer):
 
         difficulty = self.budgeter.head(batch.states, batch.mask)
         retention = self.controller.correct(self.budgeter.allocator(difficulty * (args.allocation == "learned")))
+        retention, is_low = losses.at_effort(retention, inputs["restored"]), inputs["restored"] == 0
         pruned = self.pruner(batch, retention)
         quality, prediction = self.quality_loss(model, pruned)
-        probe = self.probe(batch, retention, pruned, prediction)
+        probe = self.probe(batch, retention - args.probe_delta * is_low[:, None], pruned, prediction)
         slope = probe.slope.clamp(*SLOPE_BOUNDS) if args.slope_estimate == "shared" else probe.slope
         if args.straight_through:
             quality = losses.straight_through(quality, retention, slope, probe.step_shares)
@@ -100,7 +102,7 @@ class BudgetTrainer(HABTrainer):
             probed_rows=probe.measured,
             efficiency_weight=weight,
         )
-        self._count_tokens(batch, difficulty, retention, pruned, prediction)
+        self._count_tokens(batch, difficulty, retention, is_low, pruned, prediction)
         return (loss, full_logits(model, pruned.examples)) if return_outputs else loss
 
     def scored(self, traces: Sequence[Trace]) -> Batch:
@@ -124,14 +126,14 @@ class BudgetTrainer(HABTrainer):
         quality = losses.quality_loss(prediction.by_example(per_token), self.args.quality_reduction)
         return quality.to(self.args.device), prediction
 
-    def probe(self, batch: Batch, retention: Tensor, pruned: Pruned, prediction: Prediction) -> Probe:
+    def probe(self, batch: Batch, tighter: Tensor, pruned: Pruned, prediction: Prediction) -> Probe:
         args = self.args
         return probe_slope(
             partial(self.predictor, self.model),
             batch,
             pruned,
             prediction.nll,
-            tighter=self.pruner(batch, (retention - args.probe_delta).clamp(min=0), among=pruned),
+            tighter=self.pruner(batch, tighter.clamp(min=0), among=pruned),
             reduction=args.quality_reduction,
             literal_delta=args.probe_delta if args.slope_estimate == "literal" else None,
             always_predict=self.is_deepspeed_enabled,
@@ -168,6 +170,7 @@ class BudgetTrainer(HABTrainer):
         if args.start_from_router and not args.router:
             raise InputError("`start_from_router` needs a `router`.")
         self.router = SavedRouter(args) if args.router else None
+        self.copies = len(EFFORTS) if args.effort else 1
         if args.fisher_refresh == "step":
             # Two passes reach each weight, and the reentrant kind would hand DDP their gradients one at a time.
             options = {**(args.activation_checkpointing_kwargs or {}), "use_reentrant": False}
@@ -196,18 +199,24 @@ class BudgetTrainer(HABTrainer):
         self._warn_if_out_of_reach()
         if args.fisher_refresh == "once":
             held_out = self.eval_dataset.values() if isinstance(self.eval_dataset, dict) else [self.eval_dataset]
-            traces = (trace for dataset in (self.train_dataset, *held_out) for trace in _traces_of(dataset))
-            show_progress = self.is_world_process_zero() and not args.disable_tqdm
-            self.scores.fill(traces, self._score, args.per_device_train_batch_size, self.accelerator, show_progress)
+            traces = [trace for dataset in (self.train_dataset, *held_out) for trace in _traces_of(dataset)]
+            # A reply is scored once for all its efforts.
+            firsts = {trace.reply_key: trace for trace in reversed(traces)} if args.effort else {}
+            batch_size, show = args.per_device_train_batch_size, self.is_world_process_zero() and not args.disable_tqdm
+            self.scores.fill(firsts.values() or traces, self._score, batch_size, self.accelerator, show)
+            for trace in traces if firsts else ():
+                self.scores.lend(firsts[trace.reply_key], trace)
 
     def saved_config(self, is_checkpoint: bool) -> SavedConfig:
         scheme = str(self.router.scheme) if self.router and not is_checkpoint else None
-        return SavedConfig("budget", self.base_model_name, scheme)
+        return SavedConfig("budget", self.base_model_name, scheme, self.args.effort)
 
     def training_record(self) -> TrainingRecord:
         own, router = super().training_record(), TrainingRecord.load(self.router.folder) if self.router else None
         scored = sum(len(trace.input_ids) for trace in _traces_of(self.train_dataset))
-        scored *= math.ceil(self.state.epoch or 0) if self.args.fisher_refresh == "step" else 1
+        scored = (
+            scored // self.copies if self.args.fisher_refresh == "once" else scored * math.ceil(self.state.epoch or 0)
+        )
         tokens = (own.tokens or 0) + TRAINED_TOKEN_COST * scored + ((router.tokens or 0) if router else 0)
         pruning = {
             name: getattr(self.args, name) for name in ("pruning_unit", "prune_reply", "token_scores", "allocation")
@@ -247,14 +256,21 @@ class BudgetTrainer(HABTrainer):
         return scores
 
     def _count_tokens(
-        self, batch: Batch, difficulty: Tensor, retention: Tensor, pruned: Pruned, prediction: Prediction
+        self,
+        batch: Batch,
+        difficulty: Tensor,
+        retention: Tensor,
+        is_low: Tensor,
+        pruned: Pruned,
+        prediction: Prediction,
     ) -> None:
+        """The target is for low effort, so only such rows count towards the retention."""
         ordered_pairs, pairs = losses.ranking_hits(difficulty, batch.perplexity, batch.mask)
         sums = self.tally(
-            total=batch.lengths.sum(1),
-            asked=(batch.lengths * retention).sum(1),
-            kept=batch.count(pruned.keep),
-            protected=self.pruner.protected(batch),
+            total=is_low * batch.lengths.sum(1),
+            asked=is_low * (batch.lengths * retention).sum(1),
+            kept=is_low * batch.count(pruned.keep),
+            protected=is_low * self.pruner.protected(batch),
             ordered_pairs=ordered_pairs,
             pairs=pairs,
             targets=torch.tensor([len(nll) for nll in prediction.nll]),

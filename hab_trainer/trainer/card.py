@@ -11,6 +11,7 @@ from huggingface_hub import ModelCard, ModelCardData
 from hab_trainer.method.saved import SavedConfig
 from hab_trainer.storage import keep_aside, replacing
 from hab_trainer.text.depth import DEPTHS, DepthScheme
+from hab_trainer.text.effort import EFFORTS
 from hab_trainer.text.prompts import ROUTING
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(?:/\w[\w.-]*)?")
@@ -87,13 +88,27 @@ def _usage(config: SavedConfig, name: str) -> str:
         'question = "A shop sells 12 pens a day. How many does it sell in 5 days?"\n'
         f"print({call})\n```"
     )
+    return "\n\n".join(filter(None, [snippet, _on_depths(config), _on_efforts(config)]))
+
+
+def _on_depths(config: SavedConfig) -> str | None:
     if config.depth_scheme is None:
-        return snippet
+        return None
     scheme = DepthScheme.parse(config.depth_scheme)
     instructions = markdown_table([{"depth": depth, "instruction": scheme.instruction(depth)} for depth in DEPTHS])
     return (
-        f'{snippet}\n\nThe router is asked the question, then "{ROUTING}" on a new line. '
+        f'The router is asked the question, then "{ROUTING}" on a new line. '
         f"The instruction for its answer follows the question in the same way:\n\n{instructions}"
+    )
+
+
+def _on_efforts(config: SavedConfig) -> str | None:
+    if config.effort is None:
+        return None
+    instructions = markdown_table([{"effort": name, "instruction": own.instruction} for name, own in EFFORTS.items()])
+    return (
+        f"The bare question gets {config.effort} effort. For another, pass `effort`, or end the prompt with its "
+        f"instruction on a new line:\n\n{instructions}"
     )
 
 

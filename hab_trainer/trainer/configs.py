@@ -11,6 +11,7 @@ from hab_trainer.errors import InputError
 from hab_trainer.method.loading import has_fast_bf16, must_use_cpu
 from hab_trainer.method.pruning import PruningUnit
 from hab_trainer.text.depth import DepthScheme
+from hab_trainer.text.effort import check_effort
 
 
 def setting(default: Any, help: str) -> Any:
@@ -88,6 +89,9 @@ class BudgetConfig(HABConfig):
     instruction_share: float = setting(
         0.5, "With a router, the share of rows that get their depth's instruction. The rest teach the bare question."
     )
+    effort: str | None = setting(
+        None, 'Train every row at each effort, and the bare question at this one: "low", "medium" or "high".'
+    )
     target_retention: float | None = setting(0.5, "The share of reply tokens to keep. None leaves it to the loss.")
     pruning_unit: PruningUnit = setting(
         "sentence", 'What stays or goes whole. "word" also thins protected sentences; "token" protects nothing.'
@@ -117,6 +121,7 @@ class BudgetConfig(HABConfig):
 
     def validate(self) -> None:
         super().validate()
+        check_effort(self.effort)
         if self.router is not None:
             self.router = str(self.router)
         if self.target_retention is not None and not 0 < self.target_retention <= 1:

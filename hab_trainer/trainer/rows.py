@@ -31,8 +31,11 @@ def first_row(dataset: Rows, name: str) -> dict[str, Any]:
     return row
 
 
-def drop_unusable(dataset: Rows, name: str, args: HABConfig) -> Rows:
-    """Leave out rows that are too long or have no tokens, say which, and stop if they are many."""
+def drop_unusable(dataset: Rows, name: str, args: HABConfig, copies: int) -> Rows:
+    """Leave out rows that are too long or have no tokens, say which, and stop if they are many.
+
+    Each of the user's rows has become so many `copies`, side by side.
+    """
 
     def fault(input_ids: Sequence[int]) -> str | None:
         if args.max_length is not None and len(input_ids) > args.max_length:
@@ -43,12 +46,13 @@ def drop_unusable(dataset: Rows, name: str, args: HABConfig) -> Rows:
 
         def usable(input_ids: Sequence[int], index: int) -> bool:
             if reason := fault(input_ids):
-                logger.warning("The %s dataset, row %d: %s. Left out.", name, index + 1, reason)
+                logger.warning("The %s dataset, row %d: %s. Left out.", name, index // copies + 1, reason)
             return not reason
 
         return dataset.filter(usable, input_columns="input_ids", with_indices=True)
 
-    reasons = [fault(input_ids) for input_ids in dataset["input_ids"]]
+    each = [fault(input_ids) for input_ids in dataset["input_ids"]]
+    reasons = [next(filter(None, each[start : start + copies]), None) for start in range(0, len(each), copies)]
     dropped = defaultdict(list)
     for number, reason in enumerate(reasons, 1):
         if reason:
@@ -61,7 +65,7 @@ def drop_unusable(dataset: Rows, name: str, args: HABConfig) -> Rows:
     if not kept or len(reasons) - len(kept) > args.max_dropped_share * len(reasons):
         raise InputError(f"{message}. Fix that, or raise `max_dropped_share` to train without them.")
     logger.warning("%s, which are left out.", message)
-    return dataset.select(kept)
+    return dataset.select([index * copies + copy for index in kept for copy in range(copies)])
 
 
 def collate(rows: Sequence[Mapping[str, Any]]) -> dict[str, Tensor]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
+import torch
 from accelerate import Accelerator
 from accelerate.utils import gather_object
 from safetensors.torch import load_file, save_file
@@ -39,6 +40,12 @@ class ScoreCache(dict[str, Scores]):
             for trace, scores in zip(batch, score(batch), strict=True)
         ]
         self.update(gather_object(scored))
+
+    def lend(self, scored: Trace, other: Trace) -> None:
+        """Give `other`, which has the same reply, the scores of `scored`."""
+        own, fisher = self[scored.key], torch.zeros(len(other.input_ids))
+        fisher[torch.from_numpy(other.is_reply)] = own.fisher[torch.from_numpy(scored.is_reply)]
+        self.setdefault(other.key, Scores(fisher, own.perplexity.clone(), own.states.clone()))
 
     def save(self, folder: Path) -> None:
         tensors = {f"{key}.{name}": tensor for key, scores in self.items() for name, tensor in scores._asdict().items()}

@@ -7,23 +7,28 @@ from datasets import Dataset
 from transformers import PreTrainedTokenizerBase
 
 from hab_trainer.data.exchanges import keep_thinking, turn_text
+from hab_trainer.data.lookalikes import Lookalikes
 from hab_trainer.data.outlining import Outliner
+from hab_trainer.data.reading import MAX_CELL_CHARACTERS
 from hab_trainer.errors import InputError
 from hab_trainer.method.trace import TRACE_COLUMNS
 from hab_trainer.storage import fingerprint
 from hab_trainer.text.depth import DEPTHS, DepthScheme
+from hab_trainer.text.effort import EFFORTS, split_effort
 from hab_trainer.text.prompts import Messages, with_instruction
 from hab_trainer.text.steps import count_steps
 from hab_trainer.trainer.configs import BudgetConfig
 from hab_trainer.trainer.rows import Rows, first_row
 
+# `restored` is one value a row, that of its `Effort`.
+BUDGET_COLUMNS = [*TRACE_COLUMNS, "restored"]
 _TEXT_COLUMNS = ("prompt", "completion", "messages")
 
 
 def check_trace_columns(row: Mapping[str, Any], name: str, args: BudgetConfig, formatted: bool) -> None:
     is_chat = {"prompt", "completion"} <= row.keys() or "messages" in row
-    if args.router and (formatted or "input_ids" in row or not is_chat):
-        wanted = '"prompt" and "completion", or "messages", untokenized, so that the router\'s instruction can be added'
+    if (args.router or args.effort) and (formatted or "input_ids" in row or not is_chat):
+        wanted = '"prompt" and "completion", or "messages", untokenized, so that instructions can be added'
     elif not (is_chat or formatted or row.keys() & {"input_ids", "conversations", args.dataset_text_field}):
         wanted = '"prompt" and "completion", or "messages". `prepare_budget_dataset` makes them from a portfolio'
     else:
@@ -40,31 +45,49 @@ def prepare_traces(
     tokenize: Callable[[Rows], Rows],
     formatted: bool,
 ) -> Rows:
-    """`tokenize` is TRL's preparation. With a router's `scheme`, rows are first paired with their instruction."""
-    share, seed = args.instruction_share, args.seed
+    """`tokenize` is TRL's preparation. With a router's `scheme`, rows are first paired with their instruction.
+
+    With `effort`, each row becomes one for every effort, side by side.
+    """
+    share, seed, bare_effort = args.instruction_share, args.seed, args.effort
+    restored = [effort.restored for effort in EFFORTS.values()] if bare_effort else [0.0]
 
     def check_and_instruct(row: dict[str, Any], index: int) -> dict[str, Any]:
         where = f"The {name} dataset, row {index + 1}"
         for column in _TEXT_COLUMNS:
             if column in row and row[column] in (None, []):
                 raise InputError(f'{where}: "{column}" is empty. Fill it in or remove the row.')
-        if scheme is None:
+            if len(str(row.get(column))) > MAX_CELL_CHARACTERS:
+                raise InputError(f'{where}: "{column}" is longer than {MAX_CELL_CHARACTERS:,} characters, the limit.')
+        if scheme is None and not bare_effort:
             is_mixed = isinstance(row.get("prompt"), list) != isinstance(row.get("completion"), list)
             return as_served(row, None) if is_mixed and "completion" in row else {}
         if isinstance(row.get("prompt"), str) and any(token in row["prompt"] for token in tokenizer.all_special_tokens):
-            raise InputError(
-                f'{where}: "prompt" holds the chat template\'s marks. With a router, give the plain question.'
-            )
+            raise InputError(f'{where}: "prompt" holds the chat template\'s marks. Give the plain question.')
         if row.get("num_steps") is not None and not str(row["num_steps"]).isdecimal():
             raise InputError(f'{where}: "num_steps" is {row["num_steps"]!r}. Give a whole number, or leave it out.')
         chosen = int(fingerprint(seed, index), 16) % 1000 < share * 1000
         return as_served(row, scheme if chosen else None)
 
+    def at_each_effort(rows: Mapping[str, list[Any]], indices: list[int]) -> dict[str, list[Any]]:
+        # The bare question's effort is named in a quarter of its rows, for the clients that do so.
+        named = [
+            effort if effort != bare_effort or int(fingerprint(seed, index, "effort"), 16) % 4 == 0 else None
+            for index in indices
+            for effort in EFFORTS
+        ]
+        copies = {column: [value for value in values for _ in EFFORTS] for column, values in rows.items()}
+        asking = "prompt" if "completion" in copies else "messages"
+        pairs = zip(copies[asking], named, strict=True)
+        return copies | {asking: [_with_effort(turns, effort, asking == "messages") for turns, effort in pairs]}
+
     workers = {"num_proc": args.dataset_num_proc} if isinstance(dataset, Dataset) else {}
     is_text = "input_ids" not in first_row(dataset, name)
     outliner = Outliner(tokenizer, args.prune_reply)
+    lookalikes = Lookalikes(tokenizer, outliner.ending)
 
-    def outline(row: dict[str, Any], index: int) -> dict[str, list[int]]:
+    def outline(row: dict[str, Any], place: int) -> dict[str, Any]:
+        index, copy = divmod(place, len(restored))
         is_chat = is_text and not formatted and isinstance(row.get("completion", row.get("messages")), list)
         tokens = keep_thinking(tokenizer, row, outliner.ending) if is_chat else row
         if tokens is None:
@@ -72,11 +95,13 @@ def prepare_traces(
                 f"The {name} dataset, row {index + 1}: the chat template deletes reasoning from this chat. Give each "
                 'reply a row of its own, with the earlier turns as its "prompt", or set `chat_template_path`.'
             )
-        return outliner(tokens["input_ids"], tokens["labels"])
+        return {**outliner(*lookalikes.join(tokens["input_ids"], tokens["labels"])), "restored": restored[copy]}
 
     if is_text:
-        dataset = dataset.map(check_and_instruct, with_indices=True, **workers)
-    return tokenize(dataset).map(outline, with_indices=True, **workers).select_columns(TRACE_COLUMNS)
+        dataset = dataset.map(check_and_instruct, with_indices=True, **workers).map(lookalikes.split, **workers)
+    if bare_effort:
+        dataset = dataset.map(at_each_effort, with_indices=True, batched=True, **workers)
+    return tokenize(dataset).map(outline, with_indices=True, **workers).select_columns(BUDGET_COLUMNS)
 
 
 def as_served(row: dict[str, Any], scheme: DepthScheme | None) -> dict[str, Any]:
@@ -94,6 +119,16 @@ def as_served(row: dict[str, Any], scheme: DepthScheme | None) -> dict[str, Any]
             instruction = scheme.instruction(scheme.depth(int(row.get("num_steps") or count_steps(solution))))
             turns[asked]["content"] = with_instruction(question, instruction)
     return chat
+
+
+def _with_effort(turns: Messages, effort: str | None, every_turn: bool) -> Messages:
+    """Any effort that a question asks for gives way to this one."""
+    asked = [index for index, turn in enumerate(turns) if turn["role"] == "user" and isinstance(turn["content"], str)]
+    instruction, turns = EFFORTS[effort].instruction if effort else None, list(turns)
+    for index in asked if every_turn else asked[-1:]:
+        question, _ = split_effort(turns[index]["content"])
+        turns[index] = {**turns[index], "content": with_instruction(question, instruction)}
+    return turns
 
 
 def _as_turns(value: Messages | str, role: str) -> Messages:

@@ -8,7 +8,7 @@ from transformers import AutoTokenizer
 
 from examples.word_problems import word_problems
 from hab_trainer import HABPipeline, InputError, evaluate, regrade
-from hab_trainer.evaluation.methods import METHODS
+from hab_trainer.evaluation.methods import AT_EACH_EFFORT, METHODS
 from hab_trainer.method.local import LocalSampler
 from hab_trainer.storage import read_jsonl, write_jsonl
 from hab_trainer.text.depth import DepthScheme
@@ -22,7 +22,8 @@ TESTED = [problem for problem in toy.PROBLEMS if problem not in word_problems(25
 @pytest.fixture(scope="module")
 def evaluated(hab_folder, tmp_path_factory):
     folder = tmp_path_factory.mktemp("evaluation")
-    results = evaluate(hab_folder, TESTED, list(METHODS), folder, 160, dtype="float32")
+    methods = [name for name in METHODS if name not in AT_EACH_EFFORT]
+    results = evaluate(hab_folder, TESTED, methods, folder, 160, dtype="float32")
     return folder, {row["method"]: row for row in results}
 
 

@@ -158,3 +158,22 @@ def test_no_correct_sample_stops_before_training_and_keeps_the_samples(hab, run_
     status, _, error = hab("run", *run_flags, "--dataset", tmp_path / "rows.jsonl", "--output_dir", tmp_path / "out")
     assert (status, "None of the 24 sampled solutions is correct" in error) == (2, True)
     assert len(read_jsonl(tmp_path / "out/data/portfolio.jsonl")) == 24
+
+
+def test_the_plan_comes_first_and_a_forecast_during_sampling(hab, run_flags, tmp_path, caplog):
+    assert hab("run", *run_flags, "--max_steps", 1, "--max_eval_problems", 1, "--output_dir", tmp_path)[0] == 0
+    plan, forecast, *_ = (record.message for record in caplog.records if record.name.startswith("hab_trainer.run"))
+    assert "1. Sample 6 solutions of each of 19 problems" in plan
+    assert forecast.startswith("The whole run will take roughly")
+
+
+@pytest.mark.parametrize("name", ["_traces.jsonl.partial", "_adapter_model.safetensors.partial"])
+def test_a_full_disk_says_how_to_go_on_and_loses_nothing(hab, run_flags, rerun, name):
+    before, full = work(rerun), rerun / ("work" if "traces" in name else "") / name
+    (rerun / "adapter_model.safetensors").unlink()
+    full.symlink_to("/dev/full")
+    status, _, error = hab("run", *run_flags, "--output_dir", rerun)
+    assert (status, "Free some space. Give the same command again" in error) == (2, True)
+    full.unlink()
+    assert hab("run", *run_flags, "--output_dir", rerun)[0] == 0
+    assert work(rerun) == before

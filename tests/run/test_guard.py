@@ -1,0 +1,122 @@
+"""`hab run` with its defaults: the effort dial, the accuracy guard and the figures by difficulty."""
+
+import json
+import shutil
+
+import pytest
+
+from hab_trainer import HABPipeline, InputError, evaluate, regrade
+from hab_trainer.cli.main import main
+from hab_trainer.run.config import RunConfig
+from hab_trainer.run.guard import choose_effort
+from hab_trainer.run.split import split_problems
+from hab_trainer.storage import read_jsonl
+from tests import toy
+from tests.processes import python, ranks
+
+# Brief solutions fail it, as they would on a task that needs its reasoning.
+WANTS_DETAIL = """
+def grade(completion, answer):
+    return all(words in completion for words in ("Let us go", "We need to keep", "Next,", "so we must"))
+"""
+
+
+@pytest.fixture(scope="module")
+def flags(run_flags):
+    pairs = dict(zip(run_flags[::2], run_flags[1::2], strict=True))
+    del pairs["--effort"], pairs["--difficulty_samples"]
+    return [word for pair in pairs.items() for word in pair]
+
+
+@pytest.fixture(scope="module")
+def guarded(flags, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("guarded")
+    assert main(["run", *flags, "--output_dir", str(folder), "--max_accuracy_loss", "0.99", "--grader", ANYTHING]) == 0
+    return folder
+
+
+def anything(completion, answer):
+    return True
+
+
+ANYTHING = "tests.run.test_guard:anything"
+
+
+def report(folder):
+    return json.loads((folder / "report.json").read_text())
+
+
+def results(baseline, *efforts):
+    names = ("bare", "effort_low", "effort_medium", "effort_high")
+    rows = zip(names, (baseline, *efforts), (120, 40, 55, 70), strict=True)
+    return [{"method": name, "problems": 100, "accuracy": right / 100, "mean_tokens": n} for name, right, n in rows]
+
+
+@pytest.mark.parametrize(
+    ("correct", "effort", "warns"),
+    [
+        ((57, 56, 60, 60), "low", False),
+        ((57, 55, 56, 60), "medium", False),
+        ((57, 50, 52, 57), "high", False),
+        ((57, 40, 50, 45), "medium", True),
+        ((57, 50, 50, 50), "low", True),
+    ],
+)
+def test_the_cheapest_effort_that_holds_is_chosen_or_else_the_most_accurate(caplog, correct, effort, warns):
+    assert choose_effort(results(*correct), 0.01) == effort
+    assert ("No effort held" in caplog.text) == warns
+
+
+def test_where_every_effort_holds_the_default_saves_tokens(guarded):
+    chosen, validation = report(guarded)["effort"], {row["method"]: row for row in report(guarded)["validation"]}
+    assert list(validation) == ["bare", "effort_low", "effort_medium", "effort_high", "adapter_only"]
+    assert validation[f"effort_{chosen}"]["mean_tokens"] < 0.7 * validation["bare"]["mean_tokens"]
+    assert HABPipeline.from_pretrained(guarded).effort == chosen
+    assert len(list(guarded.glob("work/budget-*"))) == (1 if chosen == "low" else 2)
+    assert "4 validation problems" in (guarded / "report.html").read_text()
+
+
+def test_where_brevity_costs_accuracy_the_bare_question_gets_more_effort(hab, flags, guarded, tmp_path):
+    folder = shutil.copytree(guarded, tmp_path / "run")
+    (tmp_path / "grader.py").write_text(WANTS_DETAIL)
+    command = ["run", *flags, "--output_dir", folder, "--grader", f"{tmp_path}/grader.py:grade", "--json"]
+    status, out, _ = hab(*command, "--methods", "bare", "adapter_only", "effort_low")
+    _, unsteered, low = map(json.loads, out.splitlines())
+    assert status == 0
+    assert report(folder)["effort"] in ("medium", "high")
+    assert unsteered["mean_tokens"] > 1.15 * low["mean_tokens"]
+    before = {path: path.stat().st_mtime_ns for path in folder.glob("work/*/**/*.*")}
+    assert hab(*command, "--methods", "bare", "adapter_only", "effort_low")[1] == out
+    assert {path: path.stat().st_mtime_ns for path in folder.glob("work/*/**/*.*")} == before
+
+
+def test_validation_problems_are_neither_trained_nor_tested_on(guarded):
+    trained = {row["question"] for row in read_jsonl(guarded / "data/portfolio.jsonl")}
+    (row,) = evaluate(guarded, toy.PROBLEMS, ["hab"], max_new_tokens=1)
+    assert (len(trained), report(guarded)["validation"][0]["problems"], row["problems"]) == (15, 4, 5)
+
+
+def test_a_small_run_validates_on_problems_that_it_would_not_use(problems_file):
+    config = RunConfig(model="m", dataset=str(problems_file), output_dir="o", max_train_problems=3)
+    split = split_problems(config, with_validation=True)
+    assert split.train == split_problems(config, with_validation=False).train
+    assert len(split.validation) == 3
+
+
+def test_figures_by_difficulty_follow_the_base_models_solve_rate(toy_model, guarded, tmp_path):
+    problems = [*toy.PROBLEMS[:6], *({**problem, "answer": "123456"} for problem in toy.PROBLEMS[6:8])]
+    (row,) = evaluate(toy_model, problems, ["bare"], tmp_path, 200, difficulty_samples=4, dtype="float32")
+    groups = row["by_difficulty"]
+    assert (groups["easy"]["accuracy"], groups["hard"]["accuracy"], groups["hard"]["problems"]) == (1, 0, 2)
+    assert sum(group["problems"] for group in groups.values()) == 8
+    assert regrade(tmp_path) == [row]
+    assert "By difficulty" in (guarded / "report.html").read_text()
+    with pytest.raises(InputError, match="not trained with HAB"):
+        evaluate(toy_model, problems, ["effort_low"])
+
+
+def test_two_ranks_under_zero3_go_through_the_guard(flags, tmp_path):
+    sharded = ["--deepspeed", "ds_configs/zero3.json", "--max_steps", 4]
+    python(*ranks(2), "-m", "hab_trainer", "run", *flags, *sharded, "--output_dir", tmp_path)
+    assert HABPipeline.from_pretrained(tmp_path).effort == report(tmp_path)["effort"]
+    assert len(report(tmp_path)["validation"]) == 5

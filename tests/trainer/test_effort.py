@@ -1,0 +1,120 @@
+import json
+import shutil
+from statistics import fmean
+
+import pytest
+import torch
+from datasets import Dataset
+
+from examples.word_problems import word_problems
+from hab_trainer import HABPipeline, InputError
+from hab_trainer.data.training_record import question_mark
+from hab_trainer.method.losses import at_effort
+from hab_trainer.method.trace import Trace
+from hab_trainer.text.effort import EFFORTS
+from tests import toy
+
+QUESTIONS = [problem["question"] for problem in toy.PROBLEMS[:6]]
+
+
+def mean_tokens(solutions):
+    return fmean(solution.num_tokens for solution in solutions)
+
+
+def test_efforts_give_back_a_share_of_what_is_pruned_and_only_low_trains_the_allocator():
+    retention = torch.full((3, 1), 0.4, requires_grad=True)
+    raised = at_effort(retention, torch.tensor([effort.restored for effort in EFFORTS.values()]))
+    raised.sum().backward()
+    assert raised.flatten().tolist() == pytest.approx([0.4, 0.7, 1])
+    assert retention.grad.flatten().tolist() == [1, 0, 0]
+
+
+@pytest.mark.parametrize("bare", ["low", "high"])
+def test_one_training_gives_three_efforts_and_the_bare_question_gets_its_own(budget_trainer, hab, tmp_path, bare):
+    data = {"train_dataset": toy.traces(len(QUESTIONS), seed=0), "peft_config": toy.lora(r=16, lora_alpha=16)}
+    trainer = budget_trainer(data, effort=bare, max_steps=200, per_device_train_batch_size=6, logging_steps=200)
+    trainer.train()
+    trainer.save_model()
+    assert trainer.state.log_history[0]["retention_reached"] == pytest.approx(0.5, abs=0.06)
+
+    pipeline = HABPipeline.from_pretrained(tmp_path / "hab", dtype="float32")
+    tokens = {effort: mean_tokens(pipeline(QUESTIONS, effort=effort, max_new_tokens=200)) for effort in EFFORTS}
+    assert 1.1 * tokens["low"] < tokens["medium"] < tokens["high"] / 1.1
+    assert mean_tokens(pipeline(QUESTIONS, max_new_tokens=200)) == tokens[bare]
+    assert pipeline.plan(["Why?"], effort=bare)[0][1].prompt[0]["content"] == "Why?"
+    assert pipeline.plan(["Why?\nBe fairly brief."]) == pipeline.plan(["Why?"], effort="medium")
+
+    _, out, _ = hab("generate", "--model", tmp_path / "hab", "--effort", "medium", "--json", *QUESTIONS)
+    assert fmean(json.loads(line)["num_tokens"] for line in out.splitlines()) == pytest.approx(
+        tokens["medium"], rel=0.1
+    )
+    assert all(effort.instruction in (tmp_path / "hab/README.md").read_text() for effort in EFFORTS.values())
+
+
+def test_a_reply_is_scored_once_for_all_its_efforts(budget_trainer, monkeypatch):
+    trainer, scored = budget_trainer(effort="low", max_steps=1), []
+    score = trainer._score
+    monkeypatch.setattr(trainer, "_score", lambda traces: scored.extend(traces) or score(traces))
+    trainer.train()
+    assert (len(scored), len(trainer.train_dataset)) == (16, 48)
+    low, _, high = (Trace.from_row(trainer.train_dataset[row]) for row in range(3))
+    assert len(low.input_ids) != len(high.input_ids)
+    assert trainer.scores[low.key].fisher[low.is_reply].equal(trainer.scores[high.key].fisher[high.is_reply])
+
+
+@pytest.mark.parametrize("form", ["messages", "text", "streaming"])
+def test_every_form_of_chat_gets_the_efforts_after_its_depth(budget_trainer, router_folder, form):
+    rows = toy.traces(4)
+    dataset = {
+        "messages": rows.map(
+            lambda row: {"messages": row["prompt"] + row["completion"]}, remove_columns=rows.column_names
+        ),
+        "text": rows.map(lambda row: {column: turns[0]["content"] for column, turns in row.items()}),
+        "streaming": rows.to_iterable_dataset(),
+    }[form]
+    trainer = budget_trainer({"train_dataset": dataset}, effort="low", router=router_folder, instruction_share=1.0)
+    prepared = list(trainer.train_dataset)
+    assert [row["restored"] for row in prepared] == [0, 0.5, 1] * 4
+    assert " steps.\nBe fairly brief.<|im_end|>" in trainer.text_tokenizer.decode(prepared[1]["input_ids"])
+    assert trainer.train().training_loss > 0
+
+
+def test_every_trained_reply_follows_its_efforts_instruction_once(budget_trainer):
+    first, second = map(toy.turns, word_problems(2))
+    logged = [{"role": "user", "content": f"{second[0]['content']}\nExplain each step in full."}, second[1]]
+    trainer = budget_trainer({"train_dataset": Dataset.from_list([{"messages": first + logged}])}, effort="low")
+    medium = trainer.text_tokenizer.decode(trainer.train_dataset[1]["input_ids"])
+    assert (medium.count("Be fairly brief."), medium.count("Explain each")) == (2, 0)
+    assert question_mark(logged[0]["content"]) == question_mark(second[0]["content"])
+
+
+def test_a_row_that_is_left_out_is_named_as_the_user_knows_it(budget_trainer, caplog):
+    long = {**word_problems(1)[0], "question": "Why? " * 300}
+    rows = toy.traces(11).add_item({"prompt": toy.turns(long)[:1], "completion": toy.turns(long)[1:]})
+    assert len(budget_trainer({"train_dataset": rows}, effort="low", max_length=500).train_dataset) == 33
+    assert "row 12: longer" in caplog.text
+    assert "1 of 12 rows" in caplog.text
+
+
+def test_a_dial_resumes_to_the_weights_of_a_straight_run(budget_trainer, tmp_path):
+    straight = budget_trainer(effort="medium", save_strategy="steps", save_steps=2)
+    straight.train()
+    resumed = budget_trainer(effort="medium", output_dir=tmp_path / "resumed")
+    resumed.train(resume_from_checkpoint=str(tmp_path / "hab/checkpoint-2"))
+    torch.testing.assert_close(toy.trainable(resumed), toy.trainable(straight), atol=0, rtol=0)
+
+
+def test_an_effort_that_cannot_be_had_is_refused(budget_trainer, hab_folder):
+    with pytest.raises(InputError, match="`effort` must be one of low, medium, high"):
+        budget_trainer(effort="max")
+    with pytest.raises(InputError, match="without an effort dial"):
+        HABPipeline.from_pretrained(hab_folder)("Why?", effort="low")
+
+
+def test_a_model_saved_in_format_1_opens_without_a_dial(hab_folder, tmp_path):
+    folder = shutil.copytree(hab_folder, tmp_path / "old")
+    saved = json.loads((folder / "hab_config.json").read_text())
+    old = {"format_version": 1, **{key: saved[key] for key in ("kind", "base_model", "depth_scheme")}}
+    (folder / "hab_config.json").write_text(json.dumps(old))
+    ((_, request),) = HABPipeline.from_pretrained(folder).plan(["Why?"])
+    assert request.prompt[0]["content"].endswith(" steps.")
