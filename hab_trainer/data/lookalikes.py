@@ -33,6 +33,8 @@ class Lookalikes:
             # A wedge of one token is the unknown token, which stands for other text too.
             if width > 1 and token == self._wedge[0] and input_ids[start : start + width] == self._wedge
         ]
+        if not starts:
+            return input_ids, labels
         wedged = {start + offset for start in starts for offset in range(width)}
         kept = [place for place in range(len(input_ids)) if place not in wedged]
         return [input_ids[place] for place in kept], [labels[place] for place in kept]

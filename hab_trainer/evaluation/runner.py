@@ -91,8 +91,11 @@ def evaluate(
         check_output_dir(folder)
         bench = Bench(subject, decoding, batch_size, folder / "completions")
         problems = problems[:max_problems]
-        rates = cycle(_solve_rates(bench, problems, difficulty_samples, grade))
-        answers = [row | next(rates, {}) for row in graded_answers(bench, methods, problems, grade, num_samples)]
+        rates = _solve_rates(bench, problems, difficulty_samples, grade) if difficulty_samples else []
+        answers = list(graded_answers(bench, methods, problems, grade, num_samples))
+        # Every pass of every method lists the problems in the same order.
+        for row, rate in zip(answers, cycle(rates), strict=False):
+            row["solve_rate"] = rate
         bench.release()
         scheme, name = str(subject.scheme) if subject.scheme else None, public_name(subject.base)
         facts = Facts(
@@ -123,14 +126,14 @@ def _unseen(
     return unseen, removed
 
 
-def _solve_rates(bench: Bench, problems: Sequence[Problem], samples: int, grade: Grader) -> list[dict[str, float]]:
+def _solve_rates(bench: Bench, problems: Sequence[Problem], samples: int, grade: Grader) -> list[float]:
     """Their seeds are no method's: a baseline that had sorted the problems would never solve a hard one."""
     bench.label, prompts = "difficulty", [build_prompt(problem.question) for problem in problems]
     seeds = [bench.decoding.seed - number - 1 for number in range(samples)]
     passes = [bench.ask(prompts, temperature=SamplingConfig.temperature, seed=seed) for seed in seeds]
     return [
-        {"solve_rate": fmean(reply.finished and grade(reply.text, problem.answer) for reply in replies)}
-        for problem, replies in zip(problems, zip(*passes, strict=True), strict=bool(samples))
+        fmean(reply.finished and grade(reply.text, problem.answer) for reply in replies)
+        for problem, replies in zip(problems, zip(*passes, strict=True), strict=True)
     ]
 
 

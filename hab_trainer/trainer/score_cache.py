@@ -43,9 +43,11 @@ class ScoreCache(dict[str, Scores]):
 
     def lend(self, scored: Trace, other: Trace) -> None:
         """Give `other`, which has the same reply, the scores of `scored`."""
+        if other.key in self:
+            return
         own, fisher = self[scored.key], torch.zeros(len(other.input_ids))
         fisher[torch.from_numpy(other.is_reply)] = own.fisher[torch.from_numpy(scored.is_reply)]
-        self.setdefault(other.key, Scores(fisher, own.perplexity.clone(), own.states.clone()))
+        self[other.key] = Scores(fisher, own.perplexity.clone(), own.states.clone())
 
     def save(self, folder: Path) -> None:
         tensors = {f"{key}.{name}": tensor for key, scores in self.items() for name, tensor in scores._asdict().items()}
