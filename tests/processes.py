@@ -24,10 +24,11 @@ def ranks(count):
 
 
 def python(*words, status=0, cwd=None, **variables):
-    """Run Python with these arguments, and return its output."""
+    """Run Python with these arguments, and return its output. A variable that is None is unset."""
     # DeepSpeed looks for ninja on the path.
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    environment = os.environ | ENVIRONMENT | {"PATH": path} | variables
+    merged = os.environ | ENVIRONMENT | {"PATH": path} | variables
+    environment = {name: value for name, value in merged.items() if value is not None}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     command = [sys.executable, *map(str, words)]
     with subprocess.Popen(command, env=environment, cwd=cwd, start_new_session=True, **pipes) as process:

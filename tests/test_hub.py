@@ -1,6 +1,7 @@
 """The real Hub client against a loopback stand-in. It reads its address on import, so it runs in child processes."""
 
 import json
+import os
 import re
 from pathlib import Path
 
@@ -43,8 +44,10 @@ def hub(toy_model):
 
 
 def client(hub, home, *words, **options):
-    variables = {"HF_ENDPOINT": hub.url, "HF_HOME": str(home), "HF_HUB_CACHE": str(home / "hub"), "HF_TOKEN": ""}
-    return python(*words, HF_HUB_DISABLE_XET="1", **variables, **options)
+    # The caller's token, cache and time-outs are meant for another Hub.
+    inherited = {name: None for name in os.environ if name.startswith("HF_")}
+    own = {"HF_ENDPOINT": hub.url, "HF_HOME": str(home), "HF_HUB_DISABLE_XET": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+    return python(*words, **inherited | own | options)
 
 
 @pytest.fixture(scope="module")
