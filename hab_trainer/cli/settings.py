@@ -1,15 +1,15 @@
 """The flags of `hab run` and `hab prepare`: the run's own, TRL's `ModelConfig`, and `BudgetConfig`."""
 
 import argparse
-import json
+import unicodedata
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-import yaml
 from trl import ModelConfig, TrlParser
 
 from hab_trainer.cli.printing import add_json_flag
+from hab_trainer.cli.recipe import recipe_flags
 from hab_trainer.errors import InputError
 from hab_trainer.run.config import MODEL_DEFAULTS, OWNED_FIELDS, TRAINING_DEFAULTS, RunConfig, Settings
 from hab_trainer.trainer.configs import BudgetConfig
@@ -18,6 +18,8 @@ _EFFORT_HELP = (
     "The effort of the bare question: low, medium or high. By default the cheapest that holds accuracy on validation "
     'problems. "none" trains low effort alone, with no dial.'
 )
+_NUMBERS_OR_NONE = ("target_retention", "budgeter_learning_rate", "fixed_efficiency_weight")
+_KEYWORDS = ("methods", "baseline", "depth_scheme")
 
 
 def parse_settings(argv: list[str], **about: Any) -> tuple[Settings, bool]:
@@ -41,10 +43,12 @@ def parse_settings(argv: list[str], **about: Any) -> tuple[Settings, bool]:
             action.help = argparse.SUPPRESS
         elif default not in (None, argparse.SUPPRESS):
             action.help = f"{action.help} (default: {default})"
-        if action.dest in ("target_retention", "budgeter_learning_rate", "fixed_efficiency_weight"):
+        if action.dest in _NUMBERS_OR_NONE:
             action.type = number_or_none
+        if action.dest in _KEYWORDS or (action.choices and all(word == keyword(str(word)) for word in action.choices)):
+            action.type = keyword
         if action.dest == "effort":
-            action.type, action.help = name_or_none, _EFFORT_HELP
+            action.type, action.help = keyword_or_none, _EFFORT_HELP
         # Only what the user set is passed on.
         action.default = argparse.SUPPRESS
     parser._optionals._group_actions.sort(key=lambda action: action.dest not in own)
@@ -52,7 +56,8 @@ def parse_settings(argv: list[str], **about: Any) -> tuple[Settings, bool]:
     finder = argparse.ArgumentParser(about["prog"], add_help=False, allow_abbrev=False)
     finder.add_argument("--config", type=Path)
     recipe = finder.parse_known_args(argv)[0].config
-    given = vars(parser.parse_args([*(_as_flags(recipe) if recipe else []), *argv]))
+    from_recipe = recipe_flags(recipe, parser, (*_NUMBERS_OR_NONE, "effort")) if recipe else []
+    given = vars(parser.parse_args([*from_recipe, *argv]))
     if owned := given.keys() & OWNED_FIELDS:
         raise InputError(f"--{owned.pop()} is the run's to decide. To set it, use the trainers from Python.")
 
@@ -66,24 +71,14 @@ def parse_settings(argv: list[str], **about: Any) -> tuple[Settings, bool]:
     return Settings(run, model, take(BudgetConfig)), given.get("json", False)
 
 
+def keyword(text: str) -> str:
+    """However it was typed."""
+    return unicodedata.normalize("NFKC", text).strip().rstrip(".").lower()
+
+
 def number_or_none(text: str) -> float | None:
-    return None if name_or_none(text) is None else float(text)
+    return None if keyword_or_none(text) is None else float(text)
 
 
-def name_or_none(text: str) -> str | None:
-    return None if text.lower() in ("none", "null") else text
-
-
-def _as_flags(recipe: Path) -> list[str]:
-    """A recipe's values pass the same checks as flags. The base loader leaves each as it was typed."""
-    try:
-        values = yaml.load(recipe.read_bytes(), yaml.BaseLoader)
-    except yaml.YAMLError as error:
-        raise InputError(f"{recipe} is not valid YAML: {error}") from error
-    if not isinstance(values, dict):
-        raise InputError(f"{recipe} must hold lines such as `learning_rate: 2e-5`.")
-    flags = []
-    for name, value in values.items():
-        words = value if isinstance(value, list) else [json.dumps(value) if isinstance(value, dict) else value]
-        flags += [f"--{name}", *words]
-    return flags
+def keyword_or_none(text: str) -> str | None:
+    return None if keyword(text) in ("none", "null") else keyword(text)

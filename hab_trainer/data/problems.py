@@ -10,6 +10,7 @@ from typing import Any
 
 from hab_trainer.data.benchmarks import standard_row
 from hab_trainer.data.reading import MAX_CELL_CHARACTERS, Row, read_rows
+from hab_trainer.data.spreadsheets import header_name
 from hab_trainer.errors import InputError, name_rows
 from hab_trainer.text.grading import gold_answer
 
@@ -80,12 +81,9 @@ def load_questions(source: ProblemSource, question_column: str | None = None) ->
 def find_column(name: str, rows: Sequence[tuple[int, Row]], chosen: str | None, usual: Sequence[str], role: str) -> str:
     """The column that the user chose, or the one with a usual name."""
     columns = list(dict.fromkeys(column for _, row in rows for column in row))
-    candidates = [
-        column
-        for column in columns
-        if (column == chosen if chosen else str(column).strip().lower() in usual)
-        and any(row.get(column) not in (None, "") for _, row in rows)
-    ]
+    names = [header_name(chosen)] if chosen else usual
+    named = [chosen] if chosen and chosen in columns else [column for column in columns if header_name(column) in names]
+    candidates = [column for column in named if any(row.get(column) not in (None, "") for _, row in rows)]
     if not candidates:
         wanted = f'"{chosen}"' if chosen else f"{role} ({', '.join(usual)})"
         raise InputError(
@@ -99,7 +97,7 @@ def find_column(name: str, rows: Sequence[tuple[int, Row]], chosen: str | None, 
 
 
 def _header_names(*chosen: str | None) -> set[str]:
-    return {*QUESTION_COLUMNS, *ANSWER_COLUMNS, *(name.lower() for name in chosen if name)}
+    return {*QUESTION_COLUMNS, *ANSWER_COLUMNS, *(header_name(name) for name in chosen if name)}
 
 
 def _text(name: str, number: int, row: Row, column: str) -> str:
@@ -131,4 +129,4 @@ def _options(row: Row) -> list[str]:
 
 
 def _cells(row: Row, names: Sequence[str]) -> list[Any]:
-    return [value for column, value in row.items() if str(column).strip().lower() in names]
+    return [value for column, value in row.items() if header_name(column) in names]

@@ -1,6 +1,7 @@
 """The rows of a CSV, TSV or Excel file, as people save them: with a title, blank rows, or semicolons."""
 
 import csv
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing
@@ -16,6 +17,11 @@ NumberedRows = Iterator[tuple[int, dict[str, Any]]]
 
 _DELIMITERS = ",;\t"
 _HEADER_WITHIN = 30  # Rows.
+
+
+def header_name(cell: Any) -> str:
+    """A column's name, whatever its letter case, its kind of spaces and the coding of its accents."""
+    return " ".join(unicodedata.normalize("NFKC", _name(cell)).lower().split())
 
 
 def read_delimited(path: Path, known_columns: Collection[str], longest_cell: int) -> NumberedRows:
@@ -72,7 +78,7 @@ def _as_shown(cell: Any) -> Any:
 
 def _header(top: Sequence[Sequence[Any]], known_columns: Collection[str]) -> tuple[int, tuple[int, int]]:
     """The place of the row with the most known names, or else of the first filled one; and its merit as a header."""
-    names = [[_name(cell).lower() for cell in row if _name(cell)] for row in top]
+    names = [[header_name(cell) for cell in row if _name(cell)] for row in top]
     known = [len(set(row).intersection(known_columns)) for row in names]
     place = max(range(len(top)), key=lambda own: (known[own], bool(names[own])), default=0)
     return place, (known[place], len(names[place])) if top else (0, 0)
@@ -82,7 +88,7 @@ def _under_header(name: str, table: Iterable[Sequence[Any]], known_columns: Coll
     rows = list(table)
     place, _ = _header(rows[:_HEADER_WITHIN], known_columns)
     header = [_name(cell) for row in rows[place : place + 1] for cell in row]
-    if twice := [column for column, count in Counter(header).items() if count > 1 and column.lower() in known_columns]:
+    if twice := [column for column, count in Counter(header).items() if count > 1 and header_name(column) in known_columns]:
         raise InputError(f'{name}, row {place + 1}: two columns are named "{twice[0]}". Rename one.')
     for number, cells in enumerate(rows[place + 1 :], place + 2):
         if any(map(_name, cells[len(header) :])):

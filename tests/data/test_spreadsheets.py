@@ -95,3 +95,9 @@ def test_a_small_file_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypat
         assert path.stat().st_size < 10**6
         with pytest.raises(InputError, match="unpacked, the limit"):
             load_problems(path)
+
+
+def test_a_chosen_column_is_found_however_its_name_was_typed(tmp_path):
+    (tmp_path / "p.csv").write_text("Exercises\nÉnoncé\xa0court,Answer\nWhy?,2\n", encoding="utf-8")
+    (problem,) = load_problems(tmp_path / "p.csv", question_column="e\u0301nonce\u0301 court")
+    assert (problem.question, problem.answer) == ("Why?", "2")
