@@ -95,12 +95,16 @@ def hab(capsys):
 
 
 @pytest.fixture(scope="session")
-def run_flags(toy_model, problems_file):
+def default_flags(toy_model, problems_file):
     quick = {"max_new_tokens": 200, "learning_rate": 1e-2, "num_train_epochs": 8, "per_device_train_batch_size": 4}
-    # test_guard.py runs without these two.
-    quick |= {"effort": "none", "difficulty_samples": 0}
     flags = {"model": toy_model, "dataset": problems_file, "dtype": "float32", "bf16": False, **quick}
     return [word for name, value in flags.items() for word in (f"--{name}", str(value))]
+
+
+@pytest.fixture(scope="session")
+def run_flags(default_flags):
+    """For a quicker run, with no dial, guard or figures by difficulty."""
+    return [*default_flags, "--effort", "none", "--difficulty_samples", "0"]
 
 
 @pytest.fixture(scope="session")

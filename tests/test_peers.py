@@ -50,6 +50,9 @@ def test_one_command_trains_and_tests_every_peer(run_flags, tmp_path, capsys):
     ]
     assert "| O1-Pruner | " in (tmp_path / "peers/table.md").read_text()
     assert "TokenSkip" in (tmp_path / "peers/plot.svg").read_text()
+    grades = (tmp_path / "peers/grades.csv").read_text()
+    assert len(grades.splitlines()) == 1 + 5 * (len(names) + 1)
+    assert " " not in grades
     adapters = list(tmp_path.glob("work/*/adapter_model.safetensors"))
     assert sorted(path.parent.name.partition("-")[0] for path in adapters) == [
         "budget",

@@ -14,6 +14,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from benchmarks.peers.grades import write_grades
 from benchmarks.peers.o1_pruner import o1_pruner
 from benchmarks.peers.shortest import shortest_correct
 from benchmarks.peers.skeleton import CAPS, skeleton_of_thought
@@ -47,7 +48,7 @@ def ablation(job: Job, changes: dict[str, Any], bench: Bench, questions: Sequenc
 
 
 def all_methods(job: Job, options: argparse.Namespace) -> dict[str, Method]:
-    has_dial = "effort" in job.settings.budget_fields()
+    has_dial = job.settings.has_dial
     return {
         **{name: method for name, method in METHODS.items() if has_dial or name not in AT_EACH_EFFORT},
         "skeleton_of_thought": partial(skeleton_of_thought, options.skeleton_caps),
@@ -81,6 +82,7 @@ def main(argv: list[str]) -> None:
         folder.mkdir(exist_ok=True)
         for name in (ANSWERS_FILE, PAGE_FILE, SUMMARY_FILE):
             shutil.copyfile(job.folder.work / name, folder / name)
+        write_grades(folder / ANSWERS_FILE, folder / "grades.csv")
         (folder / "table.md").write_text(markdown_table(table(results, BRIEF)) + "\n")
         (folder / "plot.svg").write_bytes(accuracy_against_tokens(results))
         print_results(results, folder / PAGE_FILE, as_json)

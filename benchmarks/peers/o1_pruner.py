@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from trl import SFTTrainer
 
 from benchmarks.peers.training import train_peer
-from hab_trainer.data.completions import complete
 from hab_trainer.errors import InputError
 from hab_trainer.evaluation.bench import Bench, Reply
 from hab_trainer.method.forward import Predictor
@@ -34,8 +33,7 @@ def o1_pruner(job: Job, num_samples: int, bench: Bench, questions: Sequence[str]
     problems, random = job.split.train, Random(job.config.seed)
     requests = [Request(build_prompt(problem.question), num_samples) for problem in problems]
     bench.release()
-    store = job.folder.work / "completions" / job.sampler.key
-    sampled = complete(job.sampler.load, requests, job.config.decoding, "Sampling for O1-Pruner", store)
+    sampled = job.sampler.complete(requests, job.config.decoding, "Sampling for O1-Pruner", job.folder.work)
     exchanges, chosen_rewards = [], []
     for problem, request, samples in zip(problems, requests, sampled, strict=True):
         correct = [sample.finished and job.grade(sample.text, problem.answer) for sample in samples]

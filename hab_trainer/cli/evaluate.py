@@ -8,6 +8,7 @@ from hab_trainer.cli.printing import add_json_flag
 from hab_trainer.cli.results import print_results
 from hab_trainer.data.problems import load_problems
 from hab_trainer.data.training_record import trained_questions
+from hab_trainer.evaluation.results import ADAPTER_METHODS
 from hab_trainer.evaluation.saving import PAGE_FILE, regrade
 from hab_trainer.text.baselines import PROMPT_BASELINES
 
@@ -22,10 +23,8 @@ def main(argv: list[str], **about: Any) -> None:
     source.add_argument("--regrade", metavar="FOLDER", help="Grade an evaluation's or a run's answers again.")
     parser.add_argument("--dataset", help="Problems with known answers: a file, a benchmark or a Hub name.")
     parser.add_argument("--output_dir", default=None, help="Default: hab_evaluation, or hab_regraded.")
-    trained = "hab, hab_short, hab_medium, hab_long, effort_low, effort_medium, effort_high, adapter_only, router_only"
-    parser.add_argument(
-        "--methods", nargs="+", help=f"Of {', '.join(PROMPT_BASELINES)}, {trained}. Default: bare cot hab."
-    )
+    names = ", ".join((*PROMPT_BASELINES, *ADAPTER_METHODS, "router_only"))
+    parser.add_argument("--methods", nargs="+", help=f"Of {names}. Default: bare cot hab.")
     parser.add_argument("--baseline", help="The method to compare with. Default: bare, or else the first.")
     parser.add_argument("--grader", help='A function of your own, as "file.py:function".')
     parser.add_argument("--train_dataset", help="The training problems, if the model has no record of them.")

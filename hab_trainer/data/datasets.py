@@ -27,7 +27,7 @@ def prepare_router_dataset(source: ProblemSource, depth_scheme: str | DepthSchem
     """
     rows = [row for _, row in read_rows(source)[1]]
     if isinstance(rows[0], dict) and rows[0].keys() >= _PORTFOLIO_COLUMNS:
-        steps = {question: int(row["num_steps"]) for question, row in _best_samples(rows, "num_steps").items()}
+        steps = {question: int(row["num_steps"]) for question, row in best_samples(rows, "num_steps").items()}
     else:
         solved = [problem for problem in load_problems(rows) if problem.solution]
         if not solved:
@@ -58,12 +58,12 @@ def prepare_budget_dataset(portfolio: ProblemSource) -> Dataset:
                 "completion": [{"role": "assistant", "content": row["completion"]}],
                 "num_steps": int(row["num_steps"]),
             }
-            for question, row in _best_samples((row for _, row in rows), "num_tokens").items()
+            for question, row in best_samples((row for _, row in rows), "num_tokens").items()
         ]
     )
 
 
-def _best_samples(portfolio: Iterable[Row], cost: str) -> dict[str, Row]:
+def best_samples(portfolio: Iterable[Row], cost: str) -> dict[str, Row]:
     samples = list(portfolio)
     best: dict[str, Row] = {}
     for row in samples:

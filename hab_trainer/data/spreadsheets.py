@@ -88,7 +88,9 @@ def _under_header(name: str, table: Iterable[Sequence[Any]], known_columns: Coll
     rows = list(table)
     place, _ = _header(rows[:_HEADER_WITHIN], known_columns)
     header = [_name(cell) for row in rows[place : place + 1] for cell in row]
-    if twice := [column for column, count in Counter(header).items() if count > 1 and header_name(column) in known_columns]:
+    if twice := [
+        column for column, count in Counter(header).items() if count > 1 and header_name(column) in known_columns
+    ]:
         raise InputError(f'{name}, row {place + 1}: two columns are named "{twice[0]}". Rename one.')
     for number, cells in enumerate(rows[place + 1 :], place + 2):
         if any(map(_name, cells[len(header) :])):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 from accelerate.utils import gather_object
 
 from hab_trainer.data.completions import complete
-from hab_trainer.method.generation import Decoding, Request, reads_system_turns, template_opening
+from hab_trainer.method.generation import Decoding, Request, fit_to_template, template_opening
 from hab_trainer.method.identity import loaded_identity, model_identity
 from hab_trainer.method.loading import load_tokenizer, processes
 from hab_trainer.method.local import load_sampler
@@ -19,7 +19,7 @@ from hab_trainer.method.saved import SavedConfig, base_revision, locate, saved_s
 from hab_trainer.pipeline import HABPipeline
 from hab_trainer.storage import fingerprint, read_jsonl, write_jsonl
 from hab_trainer.text.answers import answer_part
-from hab_trainer.text.prompts import Messages, opening_of, without_system_turn
+from hab_trainer.text.prompts import Messages, opening_of
 
 
 class Reply(NamedTuple):
@@ -66,13 +66,12 @@ class Bench:
     def __init__(self, subject: Subject, decoding: Decoding, batch_size: int, store: Path) -> None:
         self.subject, self.decoding, self.batch_size, self.store = subject, decoding, batch_size, store
         self.label = ""  # For the progress bar.
-        self._reads_system_turns = reads_system_turns(subject.tokenizer)
         self._held: dict[str | None, HABPipeline] = {}
 
     def ask(self, prompts: Sequence[Messages], model: str | None = None, **decoding_changes: Any) -> list[Reply]:
         """One reply to each prompt. `decoding_changes` are fields of `Decoding`."""
         decoding = replace(self.decoding, **decoding_changes)
-        requests = [Request(prompt if self._reads_system_turns else without_system_turn(prompt)) for prompt in prompts]
+        requests = fit_to_template(list(map(Request, prompts)), self.subject.tokenizer)
         label, folder = f"Evaluating {self.label}", self.folder(model)
         completions = complete(lambda: self._pipeline(model).load_sampler(), requests, decoding, label, folder)
         tokenizer, opened = self.subject.tokenizer, template_opening(self.subject.tokenizer)
@@ -88,17 +87,18 @@ class Bench:
         state = processes()
         path = self.folder(model) / "routes" / f"{fingerprint(questions)}.jsonl"
         if all(gather_object([path.exists()])):
-            return [(depth, next(iter(seconds), None)) for depth, _, *seconds in read_jsonl(path)]
+            # Rows of format 1 hold their prompt too, and may lack the seconds.
+            return [(row[0], row[-1] if isinstance(row[-1], float) else None) for row in read_jsonl(path)]
         ours = range(len(questions))[state.process_index :: state.num_processes]
         pipeline = self._pipeline(model)
         start = time.perf_counter()
         plan = pipeline.plan([questions[index] for index in ours])
         seconds = (time.perf_counter() - start) / max(len(ours), 1)
-        planned = dict(gather_object([(index, (*own, seconds)) for index, own in zip(ours, plan, strict=True)]))
-        rows = [planned[index] for index in range(len(questions))]
+        routes = dict(gather_object([(index, (depth, seconds)) for index, (depth, _) in zip(ours, plan, strict=True)]))
+        rows = [routes[index] for index in range(len(questions))]
         if state.is_main_process:
             write_jsonl(path, rows)
-        return [(depth, seconds) for depth, _, seconds in rows]
+        return rows
 
     def folder(self, model: str | None) -> Path:
         return self.store / (self.subject.key(model) if model else self.subject.base_key)

@@ -14,6 +14,12 @@ from hab_trainer.text.effort import EFFORTS
 
 # The base model solves such a problem in every sample, in some, or in none.
 DIFFICULTIES = ("easy", "uncertain", "hard")
+ADAPTER_METHODS = (
+    "hab",
+    "adapter_only",
+    *(f"hab_{depth}" for depth in DEPTHS),
+    *(f"effort_{effort}" for effort in EFFORTS),
+)
 
 Answer = Mapping[str, Any]
 Problems = Sequence[Sequence[Answer]]  # For each problem, its answers: one a sample.
@@ -74,7 +80,7 @@ def summarise(answers: Sequence[Answer], facts: Facts) -> list[dict[str, Any]]:
         {
             "method": method,
             "baseline": facts.baseline,
-            **figures(method, range(len(problems)), facts.training_tokens if _was_trained(method) else None),
+            **figures(method, range(len(problems)), facts.training_tokens if method in ADAPTER_METHODS else None),
             **{
                 grouping: {group: figures(method, chosen) for group, chosen in places.items()}
                 for grouping, places in groupings.items()
@@ -94,11 +100,6 @@ def _places(labels: Sequence[str | None], groups: Sequence[str]) -> dict[str, li
 
 def _difficulty(solve_rate: float | None) -> str | None:
     return None if solve_rate is None else DIFFICULTIES[(solve_rate < 1) + (solve_rate == 0)]
-
-
-def _was_trained(method: str) -> bool:
-    steered = [*(f"hab_{depth}" for depth in DEPTHS), *(f"effort_{effort}" for effort in EFFORTS)]
-    return method in ("hab", "adapter_only", *steered)
 
 
 def _figures(problems: Problems) -> dict[str, Any]:

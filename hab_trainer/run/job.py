@@ -10,7 +10,7 @@ from typing import Any
 
 from datasets import Dataset
 
-from hab_trainer.data.datasets import prepare_budget_dataset, prepare_router_dataset
+from hab_trainer.data.datasets import prepare_router_dataset
 from hab_trainer.data.training_record import TrainingRecord, question_mark
 from hab_trainer.errors import InputError
 from hab_trainer.evaluation.bench import Bench, Method, Subject
@@ -30,7 +30,7 @@ from hab_trainer.run.result import Trained, open_repository, publish_result, upl
 from hab_trainer.run.sampling import own_source, teacher_source
 from hab_trainer.run.split import split_problems
 from hab_trainer.run.stage import checkpointing_if_needed, stage_folder, stage_key, train_stage
-from hab_trainer.storage import write_jsonl
+from hab_trainer.run.training_data import TrainingData, training_data
 from hab_trainer.text.graders import load_grader
 from hab_trainer.trainer.base import HABTrainer
 from hab_trainer.trainer.budget import BudgetTrainer
@@ -48,7 +48,7 @@ class Job:
     def __init__(self, settings: Settings) -> None:
         self.settings, self.config = settings, settings.run
         self.methods = {name: find_method(name) for name in self.config.methods or DEFAULT_METHODS}
-        if self.methods.keys() & AT_EACH_EFFORT and "effort" not in settings.budget_fields():
+        if self.methods.keys() & AT_EACH_EFFORT and not settings.has_dial:
             raise InputError("`--effort none` trains no dial, so `methods` cannot name an effort.")
         self.grade = load_grader(self.config.grader)
         self.split = split_problems(self.config, settings.chooses_effort)
@@ -63,7 +63,8 @@ class Job:
         self.folder = RunFolder(Path(self.config.output_dir).expanduser(), identities, names)
         self.model_key = loaded_identity(identities["model"], self.model_kwargs)
         tokenizer = check_ahead(settings, self.model)
-        self.config = replace(self.config, max_new_tokens=token_cap(tokenizer, self.config.max_new_tokens))
+        cap, drafts = token_cap(tokenizer, self.config.max_new_tokens), self.config.draft_samples
+        self.config = replace(self.config, max_new_tokens=cap, draft_samples=drafts if settings.has_dial else 0)
         self.sampler = own_source(self.config, self.model, self.model_key, self.model_kwargs, tokenizer)
         self.teacher = teacher_source(self.config, tokenizer)
 
@@ -137,20 +138,8 @@ class Job:
         finally:
             self.folder.release()
 
-    def _datasets(self) -> tuple[Dataset, Dataset, int]:
-        """The rows of both stages, and the tokens that were sampled for them."""
-        config = self.config
-        portfolio, tokens = self.sampler.sample(self.split.train, config, self.grade, self.folder.work)
-        self._publish_data(portfolio=portfolio)
-        traces = prepare_budget_dataset(portfolio)
-        labelled: Any = self.split.train if config.depth_labels == "solutions" else portfolio
-        if self.teacher:
-            teaching = replace(config, max_new_tokens=config.teacher_max_new_tokens or config.max_new_tokens)
-            labelled, taught = self.teacher.sample(self.split.train, teaching, self.grade, self.folder.work)
-            tokens += taught
-        depths = prepare_router_dataset(labelled, config.depth_scheme)
-        self._publish_data(depths=depths, traces=traces)
-        return depths, traces, tokens
+    def _datasets(self) -> TrainingData:
+        return training_data(self.split.train, self.config, self.sampler, self.teacher, self.grade, self.folder)
 
     def _validate(self, model: Path) -> list[dict[str, Any]]:
         config, subject = self.config, Subject(model, self.model_kwargs)
@@ -167,12 +156,6 @@ class Job:
             if whole != own:
                 whole.save(model)
         processes().wait_for_everyone()
-
-    def _publish_data(self, **datasets: Dataset) -> None:
-        if processes().is_main_process:
-            for name, dataset in datasets.items():
-                write_jsonl(self.folder.work / f"{name}.jsonl", dataset)
-                self.folder.publish(name, {f"data/{name}.jsonl": self.folder.work / f"{name}.jsonl"})
 
     def _train(
         self,

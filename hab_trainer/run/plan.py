@@ -12,13 +12,13 @@ from hab_trainer.method.loading import processes
 from hab_trainer.run.config import RunConfig
 from hab_trainer.run.split import Split
 from hab_trainer.text.depth import DEPTHS
-from hab_trainer.text.effort import EFFORTS
+from hab_trainer.text.effort import EFFORTS, rows_per_trace
 
 logger = logging.getLogger(__name__)
 
 # What is not known yet, roughly.
 _SOLVED_SHARE = 0.7
-_TRAINED_LENGTH = 0.6  # Of the base model's.
+_TRAINED_LENGTH, _DRAFT_LENGTH = 0.6, 0.4  # Of the base model's.
 _PROMPT_TOKENS = 80
 # The time of a trained token over that of a sampled one. Decoding leaves most of a GPU idle.
 _TRAINING_ON_CPU, _TRAINING_ON_GPU = 1.5, 0.3
@@ -40,6 +40,7 @@ class Plan:
         efforts = " at each effort" if self.budget_fields.get("effort") else ""
         steps = [
             f"Sample {self.samples} solutions of each of {train} problems, of up to {config.max_new_tokens} tokens.",
+            f"Sample {config.draft_samples} terse drafts of each solved problem." if config.draft_samples else "",
             "Train the router on the solved problems.",
             f"Train the model on their shortest solutions, pruned{efforts}.",
             f"Choose the effort on {validation} other problems. Unless it is low, train again." if validation else "",
@@ -53,13 +54,14 @@ class Plan:
         sampling = seconds_a_sample * self.samples * train / processes().num_processes
         if config.server:
             return f"Sampling will take roughly {_duration(sampling)}."
-        passes = self.budget_fields["num_train_epochs"] * (len(EFFORTS) if self.budget_fields.get("effort") else 1)
+        passes = self.budget_fields["num_train_epochs"] * rows_per_trace(self.budget_fields.get("effort"))
         tokens = config.router_num_train_epochs * _PROMPT_TOKENS
         tokens += (1 + passes) * (_PROMPT_TOKENS + _TRAINED_LENGTH * tokens_a_sample)
         price = _TRAINING_ON_CPU if processes().device.type == "cpu" else _TRAINING_ON_GPU
         training = _SOLVED_SHARE * train * price * tokens / tokens_a_sample
-        answers = validation * (1 + len(EFFORTS)) + test * (len(self.methods) + config.difficulty_samples)
-        whole = sampling + seconds_a_sample * (training + answers) / processes().num_processes
+        answers = validation * (2 + len(EFFORTS)) + test * (len(self.methods) + config.difficulty_samples)
+        drafts = _SOLVED_SHARE * train * config.draft_samples * _DRAFT_LENGTH
+        whole = sampling + seconds_a_sample * (drafts + training + answers) / processes().num_processes
         return f"The whole run will take roughly {_duration(whole)}, of which sampling is {_duration(sampling)}."
 
 

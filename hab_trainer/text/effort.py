@@ -19,6 +19,10 @@ EFFORTS = {
 }
 
 
+def rows_per_trace(bare_effort: str | None) -> int:
+    return len(EFFORTS) if bare_effort else 1
+
+
 def check_effort(effort: str | None) -> None:
     if effort is not None and effort not in EFFORTS:
         raise InputError(f"`effort` must be one of {', '.join(EFFORTS)}, got {effort!r}.")

@@ -28,7 +28,7 @@ from hab_trainer.method.scoring import Scores, score_traces, with_random_scores
 from hab_trainer.method.splicing import Splicer
 from hab_trainer.method.trace import TRACE_COLUMNS, Trace
 from hab_trainer.storage import read_json, write_json
-from hab_trainer.text.effort import EFFORTS
+from hab_trainer.text.effort import rows_per_trace
 from hab_trainer.trainer.base import HABTrainer, StateDict, Totals, keep_out_of_saves
 from hab_trainer.trainer.configs import BudgetConfig
 from hab_trainer.trainer.optimizer import separate_group
@@ -78,10 +78,10 @@ class BudgetTrainer(HABTrainer):
 
         difficulty = self.budgeter.head(batch.states, batch.mask)
         retention = self.controller.correct(self.budgeter.allocator(difficulty * (args.allocation == "learned")))
-        retention, is_low = losses.at_effort(retention, inputs["restored"]), inputs["restored"] == 0
+        retention, at_target = losses.at_effort(retention, inputs["restored"]), inputs["restored"] == 0
         pruned = self.pruner(batch, retention)
         quality, prediction = self.quality_loss(model, pruned)
-        probe = self.probe(batch, retention - args.probe_delta * is_low[:, None], pruned, prediction)
+        probe = self.probe(batch, retention - args.probe_delta * at_target[:, None], pruned, prediction)
         slope = probe.slope.clamp(*SLOPE_BOUNDS) if args.slope_estimate == "shared" else probe.slope
         if args.straight_through:
             quality = losses.straight_through(quality, retention, slope, probe.step_shares)
@@ -102,7 +102,7 @@ class BudgetTrainer(HABTrainer):
             probed_rows=probe.measured,
             efficiency_weight=weight,
         )
-        self._count_tokens(batch, difficulty, retention, is_low, pruned, prediction)
+        self._count_tokens(batch, difficulty, retention, at_target, pruned, prediction)
         return (loss, full_logits(model, pruned.examples)) if return_outputs else loss
 
     def scored(self, traces: Sequence[Trace]) -> Batch:
@@ -170,7 +170,7 @@ class BudgetTrainer(HABTrainer):
         if args.start_from_router and not args.router:
             raise InputError("`start_from_router` needs a `router`.")
         self.router = SavedRouter(args) if args.router else None
-        self.copies = len(EFFORTS) if args.effort else 1
+        self.copies = rows_per_trace(args.effort)
         if args.fisher_refresh == "step":
             # Two passes reach each weight, and the reentrant kind would hand DDP their gradients one at a time.
             options = {**(args.activation_checkpointing_kwargs or {}), "use_reentrant": False}
@@ -199,13 +199,12 @@ class BudgetTrainer(HABTrainer):
         self._warn_if_out_of_reach()
         if args.fisher_refresh == "once":
             held_out = self.eval_dataset.values() if isinstance(self.eval_dataset, dict) else [self.eval_dataset]
-            traces = [trace for dataset in (self.train_dataset, *held_out) for trace in _traces_of(dataset)]
-            # A reply is scored once for all its efforts.
-            firsts = {trace.reply_key: trace for trace in reversed(traces)} if args.effort else {}
+            datasets = (self.train_dataset, *held_out)
+            pruned = [trace for dataset in datasets for trace in _pruned_traces(dataset)]
             batch_size, show = args.per_device_train_batch_size, self.is_world_process_zero() and not args.disable_tqdm
-            self.scores.fill(firsts.values() or traces, self._score, batch_size, self.accelerator, show)
-            for trace in traces if firsts else ():
-                self.scores.lend(firsts[trace.reply_key], trace)
+            self.scores.fill(pruned, self._score, batch_size, self.accelerator, show)
+            if args.effort:
+                self.scores.lend(pruned, (trace for dataset in datasets for trace in _traces_of(dataset)))
 
     def saved_config(self, is_checkpoint: bool) -> SavedConfig:
         scheme = str(self.router.scheme) if self.router and not is_checkpoint else None
@@ -213,10 +212,9 @@ class BudgetTrainer(HABTrainer):
 
     def training_record(self) -> TrainingRecord:
         own, router = super().training_record(), TrainingRecord.load(self.router.folder) if self.router else None
-        scored = sum(len(trace.input_ids) for trace in _traces_of(self.train_dataset))
-        scored = (
-            scored // self.copies if self.args.fisher_refresh == "once" else scored * math.ceil(self.state.epoch or 0)
-        )
+        once = self.args.fisher_refresh == "once"
+        traces = (_pruned_traces if once else _traces_of)(self.train_dataset)
+        scored = sum(len(trace.input_ids) for trace in traces) * (1 if once else math.ceil(self.state.epoch or 0))
         tokens = (own.tokens or 0) + TRAINED_TOKEN_COST * scored + ((router.tokens or 0) if router else 0)
         pruning = {
             name: getattr(self.args, name) for name in ("pruning_unit", "prune_reply", "token_scores", "allocation")
@@ -260,17 +258,17 @@ class BudgetTrainer(HABTrainer):
         batch: Batch,
         difficulty: Tensor,
         retention: Tensor,
-        is_low: Tensor,
+        at_target: Tensor,
         pruned: Pruned,
         prediction: Prediction,
     ) -> None:
-        """The target is for low effort, so only such rows count towards the retention."""
+        """Only rows that are pruned to the target count towards the retention."""
         ordered_pairs, pairs = losses.ranking_hits(difficulty, batch.perplexity, batch.mask)
         sums = self.tally(
-            total=is_low * batch.lengths.sum(1),
-            asked=is_low * (batch.lengths * retention).sum(1),
-            kept=is_low * batch.count(pruned.keep),
-            protected=is_low * self.pruner.protected(batch),
+            total=at_target * batch.lengths.sum(1),
+            asked=at_target * (batch.lengths * retention).sum(1),
+            kept=at_target * batch.count(pruned.keep),
+            protected=at_target * self.pruner.protected(batch),
             ordered_pairs=ordered_pairs,
             pairs=pairs,
             targets=torch.tensor([len(nll) for nll in prediction.nll]),
@@ -285,7 +283,7 @@ class BudgetTrainer(HABTrainer):
 
     def _warn_if_out_of_reach(self) -> None:
         tokens: Counter[str] = Counter()
-        for trace in _traces_of(self.train_dataset):
+        for trace in _pruned_traces(self.train_dataset):
             protected = protected_tokens(trace, self.args.pruning_unit)
             tokens.update(protected=int(protected.sum()), total=int(trace.is_reply.sum()))
         target = self.args.target_retention
@@ -301,3 +299,8 @@ class BudgetTrainer(HABTrainer):
 def _traces_of(dataset: Rows | None) -> Iterator[Trace]:
     """A streaming dataset has none in advance: its rows are scored as they come."""
     return map(Trace.from_row, dataset if isinstance(dataset, Dataset) else ())
+
+
+def _pruned_traces(dataset: Rows | None) -> Iterator[Trace]:
+    """Those that are pruned to the target: one for each of the user's rows."""
+    return (Trace.from_row(row) for row in (dataset if isinstance(dataset, Dataset) else ()) if not row["restored"])

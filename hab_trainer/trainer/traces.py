@@ -1,6 +1,7 @@
 """From a user's prompt/completion or messages rows to the columns of a `Trace`."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from datasets import Dataset
@@ -14,13 +15,14 @@ from hab_trainer.errors import InputError
 from hab_trainer.method.trace import TRACE_COLUMNS
 from hab_trainer.storage import fingerprint
 from hab_trainer.text.depth import DEPTHS, DepthScheme
-from hab_trainer.text.effort import EFFORTS, split_effort
+from hab_trainer.text.effort import rows_per_trace
 from hab_trainer.text.prompts import Messages, with_instruction
 from hab_trainer.text.steps import count_steps
 from hab_trainer.trainer.configs import BudgetConfig
+from hab_trainer.trainer.effort_rows import at_each_effort
 from hab_trainer.trainer.rows import Rows, first_row
 
-# `restored` is one value a row, that of its `Effort`.
+# `restored` is one value a row, the share of what pruning would drop that stays.
 BUDGET_COLUMNS = [*TRACE_COLUMNS, "restored"]
 _TEXT_COLUMNS = ("prompt", "completion", "messages")
 
@@ -50,7 +52,6 @@ def prepare_traces(
     With `effort`, each row becomes one for every effort, side by side.
     """
     share, seed, bare_effort = args.instruction_share, args.seed, args.effort
-    restored = [effort.restored for effort in EFFORTS.values()] if bare_effort else [0.0]
 
     def check_and_instruct(row: dict[str, Any], index: int) -> dict[str, Any]:
         where = f"The {name} dataset, row {index + 1}"
@@ -66,20 +67,10 @@ def prepare_traces(
             raise InputError(f'{where}: "prompt" holds the chat template\'s marks. Give the plain question.')
         if row.get("num_steps") is not None and not str(row["num_steps"]).isdecimal():
             raise InputError(f'{where}: "num_steps" is {row["num_steps"]!r}. Give a whole number, or leave it out.')
+        if bare_effort and row.get("draft") and not (isinstance(row["draft"], str) and "completion" in row):
+            raise InputError(f'{where}: "draft" must be text, beside a "prompt" and a "completion".')
         chosen = int(fingerprint(seed, index), 16) % 1000 < share * 1000
         return as_served(row, scheme if chosen else None)
-
-    def at_each_effort(rows: Mapping[str, list[Any]], indices: list[int]) -> dict[str, list[Any]]:
-        # The bare question's effort is named in a quarter of its rows, for the clients that do so.
-        named = [
-            effort if effort != bare_effort or int(fingerprint(seed, index, "effort"), 16) % 4 == 0 else None
-            for index in indices
-            for effort in EFFORTS
-        ]
-        copies = {column: [value for value in values for _ in EFFORTS] for column, values in rows.items()}
-        asking = "prompt" if "completion" in copies else "messages"
-        pairs = zip(copies[asking], named, strict=True)
-        return copies | {asking: [_with_effort(turns, effort, asking == "messages") for turns, effort in pairs]}
 
     workers = {"num_proc": args.dataset_num_proc} if isinstance(dataset, Dataset) else {}
     is_text = "input_ids" not in first_row(dataset, name)
@@ -87,20 +78,23 @@ def prepare_traces(
     lookalikes = Lookalikes(tokenizer, outliner.ending)
 
     def outline(row: dict[str, Any], place: int) -> dict[str, Any]:
-        index, copy = divmod(place, len(restored))
+        number, restored = place // rows_per_trace(bare_effort) + 1, row["restored"] if bare_effort else 0.0
         is_chat = is_text and not formatted and isinstance(row.get("completion", row.get("messages")), list)
         tokens = keep_thinking(tokenizer, row, outliner.ending) if is_chat else row
         if tokens is None:
             raise InputError(
-                f"The {name} dataset, row {index + 1}: the chat template deletes reasoning from this chat. Give each "
+                f"The {name} dataset, row {number}: the chat template deletes reasoning from this chat. Give each "
                 'reply a row of its own, with the earlier turns as its "prompt", or set `chat_template_path`.'
             )
-        return {**outliner(*lookalikes.join(tokens["input_ids"], tokens["labels"])), "restored": restored[copy]}
+        return {**outliner(*lookalikes.join(tokens["input_ids"], tokens["labels"])), "restored": restored}
 
     if is_text:
-        dataset = dataset.map(check_and_instruct, with_indices=True, **workers).map(lookalikes.split, **workers)
-    if bare_effort:
-        dataset = dataset.map(at_each_effort, with_indices=True, batched=True, **workers)
+        dataset = dataset.map(check_and_instruct, with_indices=True, **workers)
+        if bare_effort:
+            dataset = dataset.map(
+                partial(at_each_effort, bare_effort, seed), with_indices=True, batched=True, **workers
+            )
+        dataset = dataset.map(lookalikes.split, **workers)
     return tokenize(dataset).map(outline, with_indices=True, **workers).select_columns(BUDGET_COLUMNS)
 
 
@@ -119,16 +113,6 @@ def as_served(row: dict[str, Any], scheme: DepthScheme | None) -> dict[str, Any]
             instruction = scheme.instruction(scheme.depth(int(row.get("num_steps") or count_steps(solution))))
             turns[asked]["content"] = with_instruction(question, instruction)
     return chat
-
-
-def _with_effort(turns: Messages, effort: str | None, every_turn: bool) -> Messages:
-    """Any effort that a question asks for gives way to this one."""
-    asked = [index for index, turn in enumerate(turns) if turn["role"] == "user" and isinstance(turn["content"], str)]
-    instruction, turns = EFFORTS[effort].instruction if effort else None, list(turns)
-    for index in asked if every_turn else asked[-1:]:
-        question, _ = split_effort(turns[index]["content"])
-        turns[index] = {**turns[index], "content": with_instruction(question, instruction)}
-    return turns
 
 
 def _as_turns(value: Messages | str, role: str) -> Messages:

@@ -22,10 +22,8 @@ def grade(completion, answer):
 
 
 @pytest.fixture(scope="module")
-def flags(run_flags):
-    pairs = dict(zip(run_flags[::2], run_flags[1::2], strict=True))
-    del pairs["--effort"], pairs["--difficulty_samples"]
-    return [word for pair in pairs.items() for word in pair]
+def flags(default_flags):
+    return default_flags
 
 
 @pytest.fixture(scope="module")

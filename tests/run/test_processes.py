@@ -7,6 +7,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from hab_trainer.data.training_record import TrainingRecord
 from hab_trainer.storage import read_jsonl
 from tests.processes import free_port, python, ranks
 
@@ -16,19 +17,26 @@ KILLS = [
     ("STEP", 11),  # Between checkpoints
     (r"budget-.*checkpoint-16/_controller", 1),  # The middle of a checkpoint
     (r"budget-\w+/_hab_config", 1),  # The final save
+    (r"completions/.*partial", 3),  # Validation
     (r"run/_adapter_model", 1),  # Publishing
 ]
+SMALL_PIECES = ["--generation_batch_size", 16, "--save_steps", 4, "--json"]
 
 
 @pytest.fixture(scope="module")
 def flags(run_flags):
-    return [*run_flags, "--generation_batch_size", 16, "--save_steps", 4, "--json"]
+    return [*run_flags, *SMALL_PIECES]
 
 
 @pytest.fixture(scope="module")
-def straight(flags, tmp_path_factory):
+def guarded_flags(default_flags):
+    return [*default_flags, *SMALL_PIECES, "--num_train_epochs", 3, "--difficulty_samples", 1]
+
+
+@pytest.fixture(scope="module")
+def straight(guarded_flags, tmp_path_factory):
     folder = tmp_path_factory.mktemp("straight") / "run"
-    python("-m", "tests.run.without_extras", "run", *flags, "--output_dir", folder)
+    python("-m", "tests.run.without_extras", "run", *guarded_flags, "--output_dir", folder)
     return folder
 
 
@@ -36,8 +44,8 @@ def test_a_run_needs_no_extra(straight):
     assert (straight / "report.json").exists()
 
 
-def test_a_run_killed_at_each_stage_ends_as_a_straight_one(flags, straight, tmp_path):
-    command, kept = ["run", *flags, "--output_dir", tmp_path / "run"], {}
+def test_a_run_killed_at_each_stage_ends_as_a_straight_one(guarded_flags, straight, tmp_path):
+    command, kept = ["run", *guarded_flags, "--output_dir", tmp_path / "run"], {}
     for pattern, occurrence in KILLS:
         python("-m", "tests.run.killed", pattern, occurrence, *command, status=-signal.SIGKILL)
         samples = {path: path.stat().st_mtime_ns for path in tmp_path.glob("run/work/completions/*/*.jsonl")}
@@ -58,7 +66,8 @@ def test_a_run_killed_at_each_stage_ends_as_a_straight_one(flags, straight, tmp_
         assert (tmp_path / "run" / name).read_bytes() == (straight / name).read_bytes(), name
     ours, theirs = (read_jsonl(folder / "data/answers.jsonl") for folder in (tmp_path / "run", straight))
     assert [row | {"seconds": 0} for row in ours] == [row | {"seconds": 0} for row in theirs]
-    assert (tmp_path / "run/_training.json").read_bytes() == (straight / "_training.json").read_bytes()
+    ours, theirs = (TrainingRecord.load(folder) for folder in (tmp_path / "run", straight))
+    assert (ours.questions, ours.cost) == (theirs.questions, theirs.cost)
     assert not list(tmp_path.rglob("*.yours-*"))
 
 

@@ -118,3 +118,29 @@ def test_a_model_saved_in_format_1_opens_without_a_dial(hab_folder, tmp_path):
     (folder / "hab_config.json").write_text(json.dumps(old))
     ((_, request),) = HABPipeline.from_pretrained(folder).plan(["Why?"])
     assert request.prompt[0]["content"].endswith(" steps.")
+
+
+def test_a_draft_is_the_low_effort_and_moves_the_pruned_reply_up(budget_trainer):
+    rows = toy.traces(2).add_column("draft", ["1 + 2 = 3. #### 3", ""])
+    trainer = budget_trainer({"train_dataset": rows}, effort="low", per_device_train_batch_size=6, max_steps=2)
+    traces = list(map(Trace.from_row, trainer.train_dataset))
+    replies = [trainer.text_tokenizer.decode(trace.input_ids[trace.is_reply], True).strip() for trace in traces]
+    first, second = (row["completion"][0]["content"] for row in rows)
+    assert replies == ["1 + 2 = 3. #### 3", first, first, second, second, second]
+    assert list(trainer.train_dataset["restored"]) == [1, 0, 1, 0, 0.5, 1]
+    assert 0 < trainer.train().training_loss < 100
+    assert not trainer.scores[traces[0].key].fisher.any()
+    assert len(budget_trainer({"train_dataset": rows}).train_dataset) == 2
+
+
+def test_one_reply_to_two_questions_is_scored_for_each(budget_trainer):
+    rows = toy.traces(2).map(lambda _: {"completion": toy.traces(1)[0]["completion"]})
+    trainer = budget_trainer({"train_dataset": rows}, effort="low", max_steps=1)
+    trainer.train()
+    first, second = (trainer.scores[Trace.from_row(trainer.train_dataset[row]).key] for row in (0, 3))
+    assert not first.perplexity.allclose(second.perplexity)
+
+
+def test_a_draft_that_is_no_text_is_refused(budget_trainer):
+    with pytest.raises(InputError, match='row 1: "draft" must be text'):
+        budget_trainer({"train_dataset": toy.traces(1).add_column("draft", [True])}, effort="low")
