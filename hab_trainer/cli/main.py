@@ -8,6 +8,8 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
+from tqdm.contrib.logging import logging_redirect_tqdm
+
 from hab_trainer import __version__
 from hab_trainer.cli.printing import printable
 from hab_trainer.errors import InputError
@@ -39,7 +41,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     resumes = " Give the same command again to go on." if command in ("run", "prepare", "evaluate") else ""
     try:
         module = import_module(f"hab_trainer.cli.{command}")
-        module.main(list(argv[1:]), prog=f"hab {command}", description=COMMANDS[command])
+        # Or a message would be written onto the line of a progress bar.
+        with logging_redirect_tqdm():
+            module.main(list(argv[1:]), prog=f"hab {command}", description=COMMANDS[command])
     except BrokenPipeError:
         sys.stdout = None  # The reader has gone, so nothing may be flushed at exit.
     except Exception as error:

@@ -24,12 +24,13 @@ _PROMPT_TOKENS = 80
 _TRAINING_ON_CPU, _TRAINING_ON_GPU = 1.5, 0.3
 
 
-@dataclass(frozen=True)
+@dataclass
 class Plan:
     config: RunConfig
     split: Split
     budget_fields: dict[str, Any]
     methods: Sequence[str]
+    is_forecast: bool = False
 
     @property
     def samples(self) -> int:
@@ -67,11 +68,10 @@ class Plan:
 
 @dataclass
 class Forecaster:
-    """A sampler that logs the plan's forecast after its first batch."""
+    """A sampler that logs the plan's forecast after its first batch, unless another has."""
 
     sampler: Sampler
     plan: Plan
-    is_due: bool = True
 
     def stream(
         self, requests: Sequence[Request], decoding: Decoding, share: slice = EVERYTHING
@@ -82,8 +82,8 @@ class Forecaster:
         for batch in self.sampler.stream(requests, decoding, share):
             lengths += [sample.num_tokens for own in batch.values() for sample in own]
             # A local batch reports at once, without its stragglers. A server's replies come one by one.
-            if self.is_due and any(lengths) and (not config.server or len(lengths) >= rows):
-                self.is_due = False
+            if not self.plan.is_forecast and any(lengths) and (not config.server or len(lengths) >= rows):
+                self.plan.is_forecast = True
                 logger.info("%s", self.plan.forecast((time.perf_counter() - start) / rows, fmean(lengths)))
             yield batch
 

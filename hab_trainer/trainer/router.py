@@ -86,7 +86,8 @@ class RouterTrainer(HABTrainer):
             input_ids = encode_questions(tokenizer, [question.strip()])[0]
             return {"input_ids": input_ids, "index_of_depth": _depth_index(row["depth"], name, index)}
 
-        encoded = dataset.map(encode, with_indices=True).select_columns(["input_ids", "index_of_depth"])
+        label = {"desc": f"Tokenizing {name} dataset"} if isinstance(dataset, Dataset) else {}
+        encoded = dataset.map(encode, with_indices=True, **label).select_columns(["input_ids", "index_of_depth"])
         return encoded.rename_column("index_of_depth", "depth")
 
     def after_loading(self) -> None:

@@ -72,7 +72,10 @@ def prepare_traces(
         chosen = int(fingerprint(seed, index), 16) % 1000 < share * 1000
         return as_served(row, scheme if chosen else None)
 
-    workers = {"num_proc": args.dataset_num_proc} if isinstance(dataset, Dataset) else {}
+    def mapping(work: str) -> dict[str, Any]:
+        known = {"num_proc": args.dataset_num_proc, "desc": f"{work} {name} dataset"}
+        return known if isinstance(dataset, Dataset) else {}
+
     is_text = "input_ids" not in first_row(dataset, name)
     outliner = Outliner(tokenizer, args.prune_reply)
     lookalikes = Lookalikes(tokenizer, outliner.ending)
@@ -89,13 +92,18 @@ def prepare_traces(
         return {**outliner(*lookalikes.join(tokens["input_ids"], tokens["labels"])), "restored": restored}
 
     if is_text:
-        dataset = dataset.map(check_and_instruct, with_indices=True, **workers)
+        dataset = dataset.map(check_and_instruct, with_indices=True, **mapping("Checking"))
         if bare_effort:
             dataset = dataset.map(
-                partial(at_each_effort, bare_effort, seed), with_indices=True, batched=True, **workers
+                partial(at_each_effort, bare_effort, seed),
+                with_indices=True,
+                batched=True,
+                **mapping("Adding efforts to"),
             )
-        dataset = dataset.map(lookalikes.split, **workers)
-    return tokenize(dataset).map(outline, with_indices=True, **workers).select_columns(BUDGET_COLUMNS)
+        dataset = dataset.map(lookalikes.split, **mapping("Escaping special tokens in"))
+    return (
+        tokenize(dataset).map(outline, with_indices=True, **mapping("Marking steps in")).select_columns(BUDGET_COLUMNS)
+    )
 
 
 def as_served(row: dict[str, Any], scheme: DepthScheme | None) -> dict[str, Any]:
