@@ -1,4 +1,4 @@
-"""JSON files that are whole or absent, never half written."""
+"""Files that are whole or absent, never half written, and the names that things are stored under."""
 
 import hashlib
 import json

@@ -2,7 +2,9 @@
 
 import argparse
 import unicodedata
+from collections.abc import Callable
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +18,9 @@ from hab_trainer.trainer.configs import BudgetConfig
 
 _EFFORT_HELP = (
     "The effort of the bare question: low, medium or high. By default the cheapest that holds accuracy on validation "
-    'problems. "none" trains low effort alone, with no dial.'
+    'problems. "none" trains on pruned solutions alone, with no dial and no drafts.'
 )
-_NUMBERS_OR_NONE = ("target_retention", "budgeter_learning_rate", "fixed_efficiency_weight")
-_KEYWORDS = ("methods", "baseline", "depth_scheme")
+_KEYWORDS = ("effort", "methods", "baseline", "depth_scheme")
 
 
 def parse_settings(argv: list[str], **about: Any) -> tuple[Settings, bool]:
@@ -43,12 +44,10 @@ def parse_settings(argv: list[str], **about: Any) -> tuple[Settings, bool]:
             action.help = argparse.SUPPRESS
         elif default not in (None, argparse.SUPPRESS):
             action.help = f"{action.help} (default: {default})"
-        if action.dest in _NUMBERS_OR_NONE:
-            action.type = number_or_none
-        if action.dest in _KEYWORDS or (action.choices and all(word == keyword(str(word)) for word in action.choices)):
-            action.type = keyword
         if action.dest == "effort":
-            action.type, action.help = keyword_or_none, _EFFORT_HELP
+            action.type, action.help = _name_or_none, _EFFORT_HELP
+        if action.dest in _KEYWORDS or (action.choices and str(action.choices).replace("None", "").islower()):
+            action.type = partial(_as_keyword, action.type)
         # Only what the user set is passed on.
         action.default = argparse.SUPPRESS
     parser._optionals._group_actions.sort(key=lambda action: action.dest not in own)
@@ -56,7 +55,7 @@ def parse_settings(argv: list[str], **about: Any) -> tuple[Settings, bool]:
     finder = argparse.ArgumentParser(about["prog"], add_help=False, allow_abbrev=False)
     finder.add_argument("--config", type=Path)
     recipe = finder.parse_known_args(argv)[0].config
-    from_recipe = recipe_flags(recipe, parser, (*_NUMBERS_OR_NONE, "effort")) if recipe else []
+    from_recipe = recipe_flags(recipe, parser) if recipe else []
     given = vars(parser.parse_args([*from_recipe, *argv]))
     if owned := given.keys() & OWNED_FIELDS:
         raise InputError(f"--{owned.pop()} is the run's to decide. To set it, use the trainers from Python.")
@@ -71,14 +70,10 @@ def parse_settings(argv: list[str], **about: Any) -> tuple[Settings, bool]:
     return Settings(run, model, take(BudgetConfig)), given.get("json", False)
 
 
-def keyword(text: str) -> str:
+def _name_or_none(text: str) -> str | None:
+    return None if text in ("none", "null") else text
+
+
+def _as_keyword(convert: Callable[[str], Any], text: str) -> Any:
     """However it was typed."""
-    return unicodedata.normalize("NFKC", text).strip().rstrip(".").lower()
-
-
-def number_or_none(text: str) -> float | None:
-    return None if keyword_or_none(text) is None else float(text)
-
-
-def keyword_or_none(text: str) -> str | None:
-    return None if keyword(text) in ("none", "null") else keyword(text)
+    return convert(unicodedata.normalize("NFKC", text).strip().rstrip(".").lower())

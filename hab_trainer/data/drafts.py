@@ -8,6 +8,7 @@ from datasets import Dataset
 from hab_trainer.data.datasets import best_samples
 from hab_trainer.data.problems import Problem
 from hab_trainer.method.generation import Completion, Record, Request
+from hab_trainer.method.loading import as_on_main
 from hab_trainer.text.baselines import PROMPT_BASELINES
 from hab_trainer.text.cleaning import clean_trace
 from hab_trainer.text.graders import Grader
@@ -35,4 +36,4 @@ def sample_drafts(
         shorter = [sample for sample in samples if sample.finished and sample.num_tokens < limit]
         cleaned = (clean_trace(sample.text) for sample in sorted(shorter, key=lambda sample: sample.num_tokens))
         texts.append(next((text for text in cleaned if grade(text, answers[question])), ""))
-    return Drafts(texts, sum(sample.num_tokens for samples in sampled for sample in samples))
+    return Drafts(as_on_main(texts), sum(sample.num_tokens for samples in sampled for sample in samples))

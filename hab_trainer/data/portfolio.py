@@ -15,7 +15,7 @@ from hab_trainer.data.problems import Problem, ProblemSource, load_problems
 from hab_trainer.data.reading import Row
 from hab_trainer.errors import InputError
 from hab_trainer.method.generation import MAX_NEW_TOKENS, Completion, Decoding, Record, Request, Sampler, token_cap
-from hab_trainer.method.loading import load_tokenizer
+from hab_trainer.method.loading import as_on_main, load_tokenizer
 from hab_trainer.method.local import load_sampler
 from hab_trainer.method.server import ServedModel, Server
 from hab_trainer.text.cleaning import clean_trace
@@ -132,6 +132,7 @@ def build_portfolio(
             whole = [completion for completion in completions if completion.finished or not request.to_beat]
             rows[index] += [_graded(problems[index], completion, config, grade) for completion in whole]
             sampled_tokens += sum(completion.num_tokens for completion in completions)
+        rows = as_on_main(rows)
     return Portfolio(Dataset.from_list([row for own in rows for row in own]), sampled_tokens)
 
 

@@ -42,7 +42,7 @@ def load_problems(
     rows = rows if question_column or answer_column else [(number, standard_row(row)) for number, row in rows]
     question_column = find_column(name, rows, question_column, QUESTION_COLUMNS, "question")
     answer_column = find_column(name, rows, answer_column, ANSWER_COLUMNS, "answer")
-    problems = []
+    problems, first_answers, conflicting = [], dict[str, str](), []
     empty: dict[str, list[int]] = {}
     for number, row in rows:
         question, answer = (_text(name, number, row, column) for column in (question_column, answer_column))
@@ -56,7 +56,12 @@ def load_problems(
                 "Give the right option's letter or text, not its position."
             )
         solution = answer if "\n" in answer and gold != answer else row.get("solution")
-        problems.append(Problem(_whole_question(question, row), gold, solution if isinstance(solution, str) else None))
+        question = _whole_question(question, row, f"{name}, row {number}")
+        if first_answers.setdefault(question, gold) != gold:
+            conflicting.append(number)
+        problems.append(Problem(question, gold, solution if isinstance(solution, str) else None))
+    if conflicting:
+        logger.warning("%s, %s: an earlier row gives the same question another answer.", name, name_rows(conflicting))
     faults = "; ".join(f'{name_rows(numbers)}: "{column}" is empty' for column, numbers in empty.items())
     if not problems:
         raise InputError(f"{name}, {faults}. No row has both a question and an answer.")
@@ -75,7 +80,7 @@ def load_questions(source: ProblemSource, question_column: str | None = None) ->
     questions = {number: _text(name, number, row, column) for number, row in rows}
     if empty := [number for number, question in questions.items() if not question]:
         raise InputError(f'{name}, {name_rows(empty)}: "{column}" is empty. Fill it in or remove the row.')
-    return [_whole_question(questions[number], row) for number, row in rows]
+    return [_whole_question(questions[number], row, f"{name}, row {number}") for number, row in rows]
 
 
 def find_column(name: str, rows: Sequence[tuple[int, Row]], chosen: str | None, usual: Sequence[str], role: str) -> str:
@@ -117,10 +122,13 @@ def _text(name: str, number: int, row: Row, column: str) -> str:
     return text
 
 
-def _whole_question(question: str, row: Row) -> str:
+def _whole_question(question: str, row: Row, where: str) -> str:
     """A question cannot be answered without its passage and options."""
     passages = [text for text in _cells(row, PASSAGE_COLUMNS) if isinstance(text, str) and text.strip() != question]
-    return "\n".join(line for line in (*passages, question, *_options(row)) if line.strip())
+    whole = "\n".join(line for line in (*passages, question, *_options(row)) if line.strip())
+    if len(whole) > MAX_CELL_CHARACTERS:
+        raise InputError(f"{where}: question and passage exceed {MAX_CELL_CHARACTERS:,} characters, the limit.")
+    return whole
 
 
 def _options(row: Row) -> list[str]:

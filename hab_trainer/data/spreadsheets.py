@@ -1,17 +1,22 @@
 """The rows of a CSV, TSV or Excel file, as people save them: with a title, blank rows, or semicolons."""
 
 import csv
+import logging
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing
 from decimal import Decimal
+from fractions import Fraction
 from itertools import islice
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
 
-from hab_trainer.errors import InputError
+from hab_trainer.errors import InputError, name_rows
+
+logger = logging.getLogger(__name__)
 
 NumberedRows = Iterator[tuple[int, dict[str, Any]]]
 
@@ -29,13 +34,21 @@ def read_delimited(path: Path, known_columns: Collection[str], longest_cell: int
     csv.field_size_limit(max(longest_cell, csv.field_size_limit()))
     with path.open(encoding="utf-8-sig") as lines:
         top = list(islice(lines, _HEADER_WITHIN))
-        delimiter = max(_DELIMITERS, key=lambda own: _header(list(csv.reader(top, delimiter=own)), known_columns)[1])
-        lines.seek(0)
-        reader = csv.reader(lines, delimiter=delimiter, strict=True)
         try:
-            yield from _under_header(str(path), reader, known_columns)
+            merits = {}
+            for delimiter in _DELIMITERS:
+                reader = csv.reader(top, delimiter=delimiter)
+                merits[delimiter] = _header(list(reader), known_columns)[1]
+            lines.seek(0)
+            reader = csv.reader(lines, delimiter=max(merits, key=merits.__getitem__), strict=True)
+            rows = list(_under_header(str(path), reader, known_columns))
         except csv.Error as error:
             raise InputError(f"{path}, line {reader.line_num}: {error}. Check the quotes there and above.") from error
+    # Many programs write tabs with no quoting, so there a quotation mark can swallow the rows that follow it.
+    swallowing = [number for number, row in rows if any({"\t", "\n"} <= set(cell or "") for cell in row.values())]
+    if swallowing and reader.dialect.delimiter == "\t":
+        logger.warning("%s, %s: a quoted cell holds tabs and line breaks. Are those rows?", path, name_rows(swallowing))
+    yield from rows
 
 
 def read_workbook(path: Path, sheet: str | None, known_columns: Collection[str]) -> NumberedRows:
@@ -64,16 +77,22 @@ def read_workbook(path: Path, sheet: str | None, known_columns: Collection[str])
 
 
 def _as_shown(cell: Any) -> Any:
-    """Excel stores 50% as 0.5, and 025 as 25."""
+    """Excel stores 50% as 0.5, 3/4 as 0.75, and 025 as 25."""
     if cell.data_type == "e":
         return None
     if isinstance(cell.value, bool) or not isinstance(cell.value, int | float):
         return cell.value
     # Excel itself shows no more digits, so 0.1 + 0.2 is 0.3.
     number, style = Decimal(f"{cell.value:.15g}"), cell.number_format
-    if style.endswith("%"):
-        return f"{(number * 100).normalize():f}%"
-    return f"{number:f}".zfill(len(style) if set(style) == {"0"} else 0)
+    if "?/" in style and float(fraction := Fraction(number).limit_denominator(999)) == cell.value:
+        return str(fraction)
+    unit = "%" * style.endswith("%")
+    number = (number * 100).normalize() if unit else number
+    # A format may add zeros, but digits that it hides are part of the answer.
+    decimals = re.search(r"\.(0+)", style)
+    places = max(len(decimals[1]) if decimals else 0, -int(number.as_tuple().exponent))
+    grouping = "," * ("#,#" in style)
+    return f"{number:{grouping}.{places}f}{unit}".zfill(len(style) if set(style) == {"0"} else 0)
 
 
 def _header(top: Sequence[Sequence[Any]], known_columns: Collection[str]) -> tuple[int, tuple[int, int]]:

@@ -1,6 +1,6 @@
 """What pruning does to given solutions, without training."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import groupby, islice
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -11,33 +11,21 @@ from datasets import Dataset
 from safetensors.torch import load_file
 from torch import nn
 from transformers import PreTrainedTokenizerBase
-from trl.trainer.utils import add_fused_lm_head
 
-from hab_trainer.data.exchanges import encode_exchange
-from hab_trainer.data.outlining import Outliner
 from hab_trainer.data.reading import read_rows
-from hab_trainer.data.training_record import TrainingRecord
 from hab_trainer.errors import InputError
-from hab_trainer.evaluation.bench import Bench
-from hab_trainer.evaluation.results import Answer
 from hab_trainer.method.batch import Batch, Pruner
 from hab_trainer.method.budgeter import Budgeter
 from hab_trainer.method.forward import Predictor
-from hab_trainer.method.loading import keep_differentiable, load_model, load_tokenizer
+from hab_trainer.method.loading import load_model, load_tokenizer
 from hab_trainer.method.pruning import PruningUnit
-from hab_trainer.method.saved import BUDGETER_FILE, CONTROLLER_FILE, SavedConfig, locate
+from hab_trainer.method.saved import BUDGETER_FILE, SavedConfig, locate
 from hab_trainer.method.scoring import score_traces
 from hab_trainer.method.splicing import Splicer
 from hab_trainer.method.trace import Ints, Trace
-from hab_trainer.storage import fingerprint, read_json, read_jsonl, write_jsonl
-from hab_trainer.text.cleaning import clean_trace
-from hab_trainer.text.prompts import build_prompt
 from hab_trainer.trainer.budget import BudgetTrainer
 from hab_trainer.trainer.configs import BudgetConfig
 from hab_trainer.trainer.traces import as_served
-
-_EXAMPLES = 4
-_LONGEST_EXAMPLE = 2000  # In tokens. Scoring needs a backward pass, which a machine chosen for serving must afford.
 
 
 def inspect_rows(
@@ -61,36 +49,7 @@ def inspect_rows(
     if saved and saved.kind == "budget":
         trainer.budgeter.load_state_dict(load_file(locate(model) / BUDGETER_FILE))
     for row in trainer.train_dataset:
-        yield _inspect(scorer, tokenizer, trainer.budgeter, Trace.from_row(row), retention, unit)
-
-
-def pruned_examples(bench: Bench, record: TrainingRecord, answers: Sequence[Answer]) -> list[dict[str, Any]]:
-    """A few of the base model's correct answers, pruned as the evaluated model's training would."""
-    subject = bench.subject
-    usable = [row for row in answers if row["correct"] and row["finished"] and row["num_tokens"] <= _LONGEST_EXAMPLE]
-    chosen = [(row["question"], clean_trace(row["text"])) for row in usable[:_EXAMPLES]]
-    is_ablation = bool({"random", "uniform"} & set(record.pruning.values()))
-    if is_ablation or not (chosen and subject.config and subject.config.kind == "budget"):
-        return []
-    stored = bench.folder(subject.name) / "pruned" / f"{fingerprint(chosen)}.jsonl"
-    if not stored.exists():
-        scorer = load_model(subject.base, subject.base_kwargs).requires_grad_(False)
-        keep_differentiable(scorer)
-        add_fused_lm_head(scorer)
-        scorer.activation_checkpointing_enable()
-        # An exported model has no controller.
-        steering = subject.folder / CONTROLLER_FILE
-        target = (read_json(steering)["target"] if steering.exists() else None) or 0.5
-        budgeter = Budgeter(scorer.get_output_embeddings().in_features, target).to(scorer.device)
-        budgeter.load_state_dict(load_file(locate(subject.name, **subject.hub_kwargs) / BUDGETER_FILE))
-        tokenizer, unit = subject.tokenizer, record.pruning.get("pruning_unit", "sentence")
-        outliner, rows = Outliner(tokenizer, record.pruning.get("prune_reply", False)), []
-        for question, solution in chosen:
-            tokens = encode_exchange(tokenizer, build_prompt(question), solution, outliner.ending)
-            trace = Trace.from_row(outliner(**tokens))
-            rows.append({"question": question, **_inspect(scorer, tokenizer, budgeter, trace, target, unit)})
-        write_jsonl(stored, rows)
-    return read_jsonl(stored)
+        yield inspect_trace(scorer, tokenizer, trainer.budgeter, Trace.from_row(row), retention, unit)
 
 
 def _chats(dataset: str) -> Iterator[dict[str, Any]]:
@@ -106,7 +65,7 @@ def _chats(dataset: str) -> Iterator[dict[str, Any]]:
 
 
 @torch.no_grad()
-def _inspect(
+def inspect_trace(
     scorer: nn.Module,
     tokenizer: PreTrainedTokenizerBase,
     budgeter: Budgeter,

@@ -16,8 +16,8 @@ from hab_trainer.data.problems import Problem, ProblemSource, load_problems
 from hab_trainer.data.training_record import TrainingRecord, question_mark, trained_questions
 from hab_trainer.errors import InputError
 from hab_trainer.evaluation.bench import Bench, Method, Subject
-from hab_trainer.evaluation.inspection import pruned_examples
 from hab_trainer.evaluation.methods import DEFAULT_METHODS, find_method
+from hab_trainer.evaluation.pruned_examples import pruned_examples
 from hab_trainer.evaluation.results import Facts, check_names, summarise
 from hab_trainer.evaluation.saving import check_output_dir, save_evaluation
 from hab_trainer.method.generation import Decoding, token_cap

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from accelerate import PartialState
-from accelerate.utils import parse_flag_from_env
+from accelerate.utils import gather_object, parse_flag_from_env
 from peft import AutoPeftModelForCausalLM
 from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
 
@@ -40,6 +40,11 @@ def must_use_cpu() -> bool:
 def processes() -> PartialState:
     """This process's device, and its place among the launched processes."""
     return PartialState(cpu=must_use_cpu())
+
+
+def as_on_main[T](value: T) -> T:
+    """The main process's `value`. A grade can differ where it times out, and all must train the same model."""
+    return gather_object([value] if processes().is_main_process else [])[0]
 
 
 def launch() -> list[Any]:

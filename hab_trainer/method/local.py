@@ -63,7 +63,7 @@ class LocalSampler:
     ) -> Iterator[dict[int, list[Completion]]]:
         prompts = encode_prompts(self.tokenizer, [request.prompt for request in requests])
         for request, prompt in zip(requests, prompts, strict=True):
-            if len(prompt) >= self._context:
+            if len(prompt) >= self._context and not request.to_beat:
                 raise InputError(
                     f"The question that starts {request.prompt[-1]['content'][:40]!r} takes {len(prompt)} tokens, "
                     f"and the model reads at most {self._context}. Shorten or remove it."
@@ -79,6 +79,9 @@ class LocalSampler:
             ]
             for index in [index for run in runs for index in run][share]
         }
+        # The question was solved, and has no room for these further instructions.
+        if unfit := [index for index in ours if caps[index] < 1]:
+            yield {index: [Completion("", 0, False) for _ in ours.pop(index)] for index in unfit}
         for longest in cache_limits(self.model):
             samples = [sample for own in ours.values() for sample in own if sample.is_open(longest)]
             for written in self._write(samples, decoding, longest):

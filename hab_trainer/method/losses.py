@@ -59,7 +59,7 @@ def efficiency_loss(retention: Tensor, mask: Tensor) -> Tensor:
 
 
 def at_effort(retention: Tensor, restored: Tensor) -> Tensor:
-    """Give each example back the share `restored` of its loss. Only those that get none back train the allocator."""
+    """Give each example back the share `restored` of its pruned text. Only those with none train the allocator."""
     share = restored[:, None]
     return torch.where(share == 0, retention, (retention + share * (1 - retention)).detach())
 

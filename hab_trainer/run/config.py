@@ -59,7 +59,7 @@ class RunConfig(SamplingConfig):
     max_train_problems: int | None = setting(None, "Train on the first so many problems.")
     max_eval_problems: int | None = setting(None, "Test on the first so many problems.")
     draft_samples: int = setting(
-        3, "Terse samples of each solved problem, for the low effort. 0 leaves that to pruning."
+        3, "Terse samples of each solved problem, for the dial's low effort. 0 leaves that to pruning."
     )
     max_validation_problems: int = setting(300, "The effort is chosen on a fifth of the problems, but at most so many.")
     max_accuracy_loss: float = setting(

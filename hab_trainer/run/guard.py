@@ -1,17 +1,18 @@
 """The accuracy guard: choose the cheapest effort that holds accuracy on validation problems."""
 
 import logging
-from collections.abc import Sequence
-from typing import Any
-
-from accelerate.utils import gather_object
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from hab_trainer.data.problems import Problem
+from hab_trainer.data.training_record import TrainingRecord
 from hab_trainer.evaluation.bench import Bench
 from hab_trainer.evaluation.methods import AT_EACH_EFFORT, METHODS
 from hab_trainer.evaluation.results import Facts, summarise
 from hab_trainer.evaluation.runner import graded_answers
 from hab_trainer.evaluation.tables import Result, title
+from hab_trainer.method.loading import as_on_main
 from hab_trainer.text.baselines import PROMPT_BASELINES
 from hab_trainer.text.graders import Grader
 
@@ -20,14 +21,37 @@ logger = logging.getLogger(__name__)
 _ROUNDING = 1e-9
 
 
+class Choice(NamedTuple):
+    effort: str
+    validation: list[dict[str, Any]]  # Of the model that has this effort as its default.
+    tokens: int  # What choosing cost, beyond that model's training.
+
+
+def guard(
+    train: Callable[[str], Path],
+    results_of: Callable[[Path], list[dict[str, Any]]],
+    first_effort: str,
+    router: Path,
+    max_loss: float,
+) -> Choice:
+    """`train` gives the model with a default effort, and `results_of` validates one."""
+    first_try = train(first_effort)
+    validation, wasted = results_of(first_try), 0
+    effort = choose_effort(validation, max_loss)
+    if effort != first_effort:
+        # The bare question's effort is in the weights, so they are trained and validated again.
+        wasted = _training_tokens(first_try) - _training_tokens(router) + _generated_tokens(validation[1:])
+        validation = results_of(train(effort))
+    return Choice(effort, validation, wasted + _generated_tokens(validation))
+
+
 def validate(bench: Bench, problems: Sequence[Problem], grade: Grader, baseline: str | None) -> list[dict[str, Any]]:
     """The results of the baseline, which must be an untrained one, of each effort, and of the bare question."""
     baseline = baseline if baseline in PROMPT_BASELINES else "bare"
     methods = {name: METHODS[name] for name in (baseline, *AT_EACH_EFFORT, "adapter_only")}
     answers = list(graded_answers(bench, methods, problems, grade))
     bench.release()
-    # A grade can differ among processes where it times out, and all must train the same model.
-    return gather_object([summarise(answers, Facts(baseline))])[0]
+    return as_on_main(summarise(answers, Facts(baseline)))
 
 
 def choose_effort(results: Sequence[Result], max_loss: float) -> str:
@@ -47,3 +71,11 @@ def choose_effort(results: Sequence[Result], max_loss: float) -> str:
     else:
         logger.info("The default is %s effort, the cheapest that held accuracy.", effort)
     return effort
+
+
+def _training_tokens(stage: Path) -> int:
+    return TrainingRecord.load(stage).tokens or 0
+
+
+def _generated_tokens(results: list[dict[str, Any]]) -> int:
+    return round(sum(row["mean_tokens"] * row["problems"] for row in results))

@@ -24,7 +24,7 @@ from hab_trainer.method.loading import processes
 from hab_trainer.run.checks import check_ahead
 from hab_trainer.run.config import Settings
 from hab_trainer.run.folder import RunFolder
-from hab_trainer.run.guard import choose_effort, validate
+from hab_trainer.run.guard import guard, validate
 from hab_trainer.run.plan import Forecaster, Plan
 from hab_trainer.run.result import Trained, open_repository, publish_result, upload
 from hab_trainer.run.sampling import own_source, teacher_source
@@ -78,8 +78,8 @@ class Job:
         """One row of results a method."""
         check_names(list(self.methods), self.config.baseline)
         repo_id = open_repository(self.settings) if processes().is_main_process else None
-        plan, load = Plan(self.config, self.split, self.settings.budget_fields(), list(self.methods)), self.sampler.load
-        self.sampler = self.sampler._replace(load=lambda: Forecaster(load(), plan))
+        plan = Plan(self.config, self.split, self.settings.budget_fields(), list(self.methods))
+        self.sampler = self.sampler._replace(watch=partial(Forecaster, plan=plan))
         with self.holding_folder():
             logger.info("%s", plan.describe())
             trained = self.train()
@@ -101,18 +101,16 @@ class Job:
             router = self._train("router", RouterTrainer, self.settings.router_fields(), data)
             logger.info("Stage 2: training the model on %d pruned solutions.", len(traces))
             train = partial(self._train, "budget", BudgetTrainer, data={"train": traces}, router=router)
-            fields, validation = self.settings.budget_fields(), []
+            fields, validation = self.settings.budget_fields(), list[dict[str, Any]]()
             if self.split.validation:
-                first_try = train(fields)
-                validation = self._validate(first_try)
-                effort = choose_effort(validation, self.config.max_accuracy_loss)
-                if effort != fields["effort"]:
-                    # The bare question's effort is in the weights, so they are trained and validated again.
-                    fields["effort"] = effort
-                    sampled_tokens += _training_tokens(first_try) - _training_tokens(router)
-                    sampled_tokens += _generated_tokens(validation[1:])
-                    validation = self._validate(train(fields))
-                sampled_tokens += _generated_tokens(validation)
+                fields["effort"], validation, tokens = guard(
+                    lambda effort: train(fields | {"effort": effort}),
+                    self._validate,
+                    fields["effort"],
+                    router,
+                    self.config.max_accuracy_loss,
+                )
+                sampled_tokens += tokens
             model = train(fields | changes)
             self._complete_record(model, sampled_tokens, validation)
         return Trained(router, model, len(self.split.train), len(traces), held_out)
@@ -177,11 +175,3 @@ class Job:
 
         train_stage(folder, make_trainer)
         return folder
-
-
-def _training_tokens(stage: Path) -> int:
-    return TrainingRecord.load(stage).tokens or 0
-
-
-def _generated_tokens(results: list[dict[str, Any]]) -> int:
-    return round(sum(row["mean_tokens"] * row["problems"] for row in results))

@@ -24,13 +24,12 @@ _PROMPT_TOKENS = 80
 _TRAINING_ON_CPU, _TRAINING_ON_GPU = 1.5, 0.3
 
 
-@dataclass
+@dataclass(frozen=True)
 class Plan:
     config: RunConfig
     split: Split
     budget_fields: dict[str, Any]
     methods: Sequence[str]
-    is_forecast: bool = False
 
     @property
     def samples(self) -> int:
@@ -38,12 +37,12 @@ class Plan:
 
     def describe(self) -> str:
         config, (train, validation, test) = self.config, map(len, self.split[:3])
-        efforts = " at each effort" if self.budget_fields.get("effort") else ""
+        efforts = "at each effort" if self.budget_fields.get("effort") else "pruned"
         steps = [
             f"Sample {self.samples} solutions of each of {train} problems, of up to {config.max_new_tokens} tokens.",
             f"Sample {config.draft_samples} terse drafts of each solved problem." if config.draft_samples else "",
             "Train the router on the solved problems.",
-            f"Train the model on their shortest solutions, pruned{efforts}.",
+            f"Train the model on their shortest solutions, {efforts}.",
             f"Choose the effort on {validation} other problems. Unless it is low, train again." if validation else "",
             f"Test {', '.join(self.methods)} on {test} more, and write the report to {config.output_dir}.",
         ]
@@ -68,10 +67,11 @@ class Plan:
 
 @dataclass
 class Forecaster:
-    """A sampler that logs the plan's forecast after its first batch, unless another has."""
+    """A sampler that logs the plan's forecast after its first batch."""
 
     sampler: Sampler
     plan: Plan
+    is_due: bool = True
 
     def stream(
         self, requests: Sequence[Request], decoding: Decoding, share: slice = EVERYTHING
@@ -82,8 +82,8 @@ class Forecaster:
         for batch in self.sampler.stream(requests, decoding, share):
             lengths += [sample.num_tokens for own in batch.values() for sample in own]
             # A local batch reports at once, without its stragglers. A server's replies come one by one.
-            if not self.plan.is_forecast and any(lengths) and (not config.server or len(lengths) >= rows):
-                self.plan.is_forecast = True
+            if self.is_due and any(lengths) and (not config.server or len(lengths) >= rows):
+                self.is_due = False
                 logger.info("%s", self.plan.forecast((time.perf_counter() - start) / rows, fmean(lengths)))
             yield batch
 

@@ -24,9 +24,11 @@ class Source(NamedTuple):
     key: str  # Names the folder of its samples.
     load: Callable[[], Sampler]
     tokenizer: PreTrainedTokenizerBase  # The trained model's.
+    watch: Callable[[Sampler], Sampler] = lambda sampler: sampler  # Wraps it for the portfolio.
 
     def sample(self, problems: Sequence[Problem], config: RunConfig, grade: Grader, work: Path) -> Portfolio:
-        return build_portfolio(self.load, problems, config.asked_scheme, config, work / "completions" / self.key, grade)
+        store = work / "completions" / self.key
+        return build_portfolio(lambda: self.watch(self.load()), problems, config.asked_scheme, config, store, grade)
 
     def complete(self, requests: list[Request], decoding: Decoding, label: str, work: Path) -> list[list[Completion]]:
         fitted = fit_to_template(requests, self.tokenizer)

@@ -4,7 +4,7 @@ import logging
 from typing import NamedTuple
 
 from hab_trainer.data.problems import Problem, load_problems
-from hab_trainer.data.training_record import wording
+from hab_trainer.data.training_record import question_mark, wording
 from hab_trainer.errors import InputError
 from hab_trainer.run.config import RunConfig
 from hab_trainer.storage import fingerprint
@@ -54,5 +54,5 @@ def _held_out(problems: list[Problem], most: int) -> int:
 
 
 def _without(held_out: list[Problem], problems: list[Problem]) -> list[Problem]:
-    seen = {wording(problem.question) for problem in held_out}
-    return [problem for problem in problems if wording(problem.question) not in seen]
+    seen = {question_mark(problem.question) for problem in held_out}
+    return [problem for problem in problems if question_mark(problem.question) not in seen]

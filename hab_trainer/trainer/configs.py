@@ -44,6 +44,13 @@ class HABConfig(SFTConfig):
                 self.refuse(choice.name, f"one of {', '.join(get_args(choice.type))}")
         if not 0 <= self.max_dropped_share <= 1:
             self.refuse("max_dropped_share", "between 0 and 1")
+        counts = ("per_device_train_batch_size", "per_device_eval_batch_size", "gradient_accumulation_steps")
+        for name in (*counts, *(("num_train_epochs",) if self.max_steps <= 0 else ())):
+            if not getattr(self, name) > 0:
+                self.refuse(name, "above 0")
+        for name in ("learning_rate", "weight_decay"):
+            if not getattr(self, name) >= 0:
+                self.refuse(name, "0 or more")
 
     def refuse(self, name: str, wanted: str) -> None:
         raise InputError(f"`{name}` must be {wanted}, got {getattr(self, name)!r}.")

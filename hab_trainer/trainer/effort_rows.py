@@ -12,7 +12,7 @@ def at_each_effort(
     bare_effort: str, seed: int, batch: Mapping[str, list[Any]], indices: list[int]
 ) -> dict[str, list[Any]]:
     """Each row's efforts stand side by side, with a column `restored`."""
-    rows = []
+    rows: list[dict[str, Any]] = []
     for index, values in zip(indices, zip(*batch.values(), strict=True), strict=True):
         # The bare question's effort is named in a quarter of its rows, for the clients that do so.
         unnamed = bare_effort if int(fingerprint(seed, index, "effort"), 16) % 4 else None
@@ -22,7 +22,7 @@ def at_each_effort(
 
 def _efforts_of(row: dict[str, Any], unnamed: str | None) -> Iterator[dict[str, Any]]:
     asking = "prompt" if "completion" in row else "messages"
-    versions = [{"restored": effort.restored} for effort in EFFORTS.values()]
+    versions: list[dict[str, Any]] = [{"restored": effort.restored} for effort in EFFORTS.values()]
     if row.get("draft"):
         # A draft stays whole, and the pruned reply moves up to medium.
         draft = [{"role": "assistant", "content": row["draft"]}]

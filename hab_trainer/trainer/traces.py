@@ -55,8 +55,8 @@ def prepare_traces(
 
     def check_and_instruct(row: dict[str, Any], index: int) -> dict[str, Any]:
         where = f"The {name} dataset, row {index + 1}"
-        for column in _TEXT_COLUMNS:
-            if column in row and row[column] in (None, []):
+        for column in (*_TEXT_COLUMNS, "draft") if bare_effort else _TEXT_COLUMNS:
+            if column in _TEXT_COLUMNS and column in row and row[column] in (None, []):
                 raise InputError(f'{where}: "{column}" is empty. Fill it in or remove the row.')
             if len(str(row.get(column))) > MAX_CELL_CHARACTERS:
                 raise InputError(f'{where}: "{column}" is longer than {MAX_CELL_CHARACTERS:,} characters, the limit.')

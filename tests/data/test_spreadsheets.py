@@ -46,6 +46,34 @@ def test_a_workbook_reads_as_it_is_shown(tmp_path):
     assert [problem.answer for problem in load_problems(path)] == [*ANSWERS, "7%", "025", "0.3", "1200", "0.0000001"]
 
 
+@pytest.mark.parametrize(
+    ("value", "style", "answer"),
+    [
+        (35, "0.0", "35.0"),
+        (1000, "#,##0", "1,000"),
+        (0.75, "# ?/?", "3/4"),
+        (0.125, "0.0%", "12.5%"),
+        (0.125, "0.0", "0.125"),
+    ],
+)
+def test_a_number_keeps_its_format_and_its_hidden_digits(tmp_path, value, style, answer):
+    path = save_workbook(tmp_path / "rows.xlsx", Data=[["question", "answer"], ["a", value, style]])
+    assert load_problems(path)[0].answer == answer
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ('"Hi is a word\t2\nA nail of 3"\t5\n', "row 2: a quoted cell holds tabs and line breaks"),
+        ("Why?\t1\nWhy?\t1\nWhy?\t2\n", "row 4: an earlier row gives the same question another answer"),
+    ],
+)
+def test_rows_that_may_be_lost_in_others_are_named(tmp_path, caplog, rows, message):
+    (tmp_path / "rows.tsv").write_text(f"question\tanswer\n{rows}")
+    load_problems(tmp_path / "rows.tsv")
+    assert message in caplog.text
+
+
 def test_an_ambiguous_workbook_names_the_cause(tmp_path):
     header = ["question", "answer"]
     path = save_workbook(tmp_path / "rows.xlsx", Train=[header, *ROWS], Test=[header, ["Half?", date(2026, 1, 2)]])
@@ -66,6 +94,13 @@ def test_an_ambiguous_workbook_names_the_cause(tmp_path):
         ("rows.xlsx", "question,answer\n", "no Excel workbook"),
         ("rows.json", '{"question": "a"}\n{"question": "b"}\n', "line 2: .* named right"),
         pytest.param("rows.jsonl", f'{{"question": "{"a" * 2**21}", "answer": 1}}', "row 1: .* the limit", id="long"),
+        pytest.param("rows.csv", f"question,answer\n{'a' * 2**21},1\n", "line 2: field larger", id="long cell"),
+        pytest.param(
+            "rows.json",
+            f'[{{"context": "{"a" * 2**21}", "question": "b", "answer": 1}}]',
+            "row 1: .* the limit",
+            id="passage",
+        ),
     ],
 )
 def test_faults_name_the_place_and_the_cause(tmp_path, name, content, message):

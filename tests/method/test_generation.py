@@ -6,7 +6,7 @@ from examples.word_problems import word_problems
 from hab_trainer import InputError
 from hab_trainer.data import completions
 from hab_trainer.method import local
-from hab_trainer.method.generation import Decoding, Request, encode_prompts
+from hab_trainer.method.generation import Decoding, Record, Request, encode_prompts
 from hab_trainer.method.kernels import LinearKernels
 from hab_trainer.method.loading import load_model, load_tokenizer
 from hab_trainer.method.local import LocalSampler
@@ -174,3 +174,9 @@ def test_other_kernels_give_the_same_logits_and_leave_the_model_as_it_was(sample
         ours = sampler.model(tokens).logits
     assert not any("forward" in vars(module) for module in sampler.model.modules())
     torch.testing.assert_close(ours, sampler.model(tokens).logits, atol=1e-4, rtol=1e-4)
+
+
+def test_a_further_try_that_does_not_fit_the_context_is_given_up(sampler):
+    unfit = Request(build_prompt("Why? " * 2000), 2, Record(50, 0, 1))
+    given_up, answered = sampler.stream([unfit, REQUESTS[0]], Decoding(3))
+    assert (given_up, list(answered)) == ({0: [("", 0, False, None)] * 2}, [1])

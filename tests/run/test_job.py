@@ -127,6 +127,8 @@ def test_a_folder_in_use_or_of_a_newer_format_is_refused(hab, run_flags, rerun):
         ([], [], "is empty"),
         (toy.PROBLEMS[:1], [], "no problem left to train on"),
         (toy.PROBLEMS, ["--target_retention", 2], "`target_retention` must be"),
+        (toy.PROBLEMS, ["--learning_rate", -1], "`learning_rate` must be"),
+        (toy.PROBLEMS, ["--gradient_accumulation_steps", 0], "`gradient_accumulation_steps` must be"),
         (toy.PROBLEMS, ["--packing"], "`packing` cannot be used"),
         (toy.PROBLEMS, ["--lora_target_modules", "q_prj"], "q_prj"),
         (toy.PROBLEMS, ["--load_in_4bit", "--use_peft", "false"], "only through an adapter"),
