@@ -145,3 +145,11 @@ def test_evaluation_splits_at_the_tag_and_fails_an_answer_that_is_still_thinking
     answers = read_jsonl(tmp_path / "answers.jsonl")
     assert [(row["correct"], row["thinking_tokens"]) for row in answers] == [(True, 90 - reply), (False, 90)]
     assert caps == [16384] == [HABPipeline.from_pretrained(thinker).max_new_tokens]
+
+
+@pytest.mark.parametrize("name", TEMPLATES)
+def test_a_draft_keeps_its_thinking(trainer_on, name):
+    row = {**exchange("3 pens and 4?", FORMS["both tags"]["content"]), "draft": "<think>\n3 + 4\n</think>\n\n#### 7"}
+    trainer = trainer_on([row], template(name), effort="low")
+    low = Trace.from_row(trainer.train_dataset[0])
+    assert "3 + 4\n</think>\n\n#### 7" in trainer.text_tokenizer.decode(low.input_ids[low.is_reply])
