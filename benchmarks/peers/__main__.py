@@ -56,8 +56,7 @@ def all_methods(job: Job, options: argparse.Namespace) -> dict[str, Method]:
         "tokenskip": partial(tokenskip, job, options.tokenskip_ratio),
         "o1_pruner": partial(o1_pruner, job, options.o1_samples),
         "shortest_correct": partial(shortest_correct, job),
-        # Drafts are not pruned, so they would hide what an ablation changes.
-        **{name: partial(ablation, job, own) for name, own in ABLATIONS.items() if not job.config.draft_samples},
+        **{name: partial(ablation, job, changes) for name, changes in ABLATIONS.items()},
     }
 
 
@@ -74,8 +73,6 @@ def main(argv: list[str]) -> None:
         known = all_methods(job, options)
         names = settings.run.methods or list(known)
         if unknown := set(names) - known.keys():
-            if unknown <= ABLATIONS.keys():
-                raise InputError("Ablations compare ways to prune. Add --effort none, or --draft_samples 0.")
             raise InputError(f"Unknown method {min(unknown)!r}. Use {', '.join(known)}.")
         check_names(names, settings.run.baseline)
         with job.holding_folder():

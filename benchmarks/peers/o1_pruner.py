@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from trl import SFTTrainer
 
 from benchmarks.peers.training import train_peer
+from hab_trainer.data.completions import complete
 from hab_trainer.errors import InputError
 from hab_trainer.evaluation.bench import Bench, Reply
 from hab_trainer.method.forward import Predictor
@@ -33,7 +34,8 @@ def o1_pruner(job: Job, num_samples: int, bench: Bench, questions: Sequence[str]
     problems, random = job.split.train, Random(job.config.seed)
     requests = [Request(build_prompt(problem.question), num_samples) for problem in problems]
     bench.release()
-    sampled = job.sampler.complete(requests, job.config.decoding, "Sampling for O1-Pruner", job.folder.work)
+    store = job.folder.work / "completions" / job.sampler.key
+    sampled = complete(job.sampler.load, requests, job.config.decoding, "Sampling for O1-Pruner", store)
     exchanges, chosen_rewards = [], []
     for problem, request, samples in zip(problems, requests, sampled, strict=True):
         correct = [sample.finished and job.grade(sample.text, problem.answer) for sample in samples]

@@ -18,7 +18,7 @@ from hab_trainer.trainer.configs import BudgetConfig
 
 _EFFORT_HELP = (
     "The effort of the bare question: low, medium or high. By default the cheapest that holds accuracy on validation "
-    'problems. "none" trains on pruned solutions alone, with no dial and no drafts.'
+    'problems. "none" trains on pruned solutions alone, with no dial.'
 )
 _KEYWORDS = ("effort", "methods", "baseline", "depth_scheme")
 

@@ -27,7 +27,7 @@ def prepare_router_dataset(source: ProblemSource, depth_scheme: str | DepthSchem
     """
     rows = [row for _, row in read_rows(source)[1]]
     if isinstance(rows[0], dict) and rows[0].keys() >= _PORTFOLIO_COLUMNS:
-        steps = {question: int(row["num_steps"]) for question, row in best_samples(rows, "num_steps").items()}
+        steps = {question: int(row["num_steps"]) for question, row in _best_samples(rows, "num_steps").items()}
     else:
         solved = [problem for problem in load_problems(rows) if problem.solution]
         if not solved:
@@ -58,12 +58,19 @@ def prepare_budget_dataset(portfolio: ProblemSource) -> Dataset:
                 "completion": [{"role": "assistant", "content": row["completion"]}],
                 "num_steps": int(row["num_steps"]),
             }
-            for question, row in best_samples((row for _, row in rows), "num_tokens").items()
+            for question, row in _best_samples((row for _, row in rows), "num_tokens").items()
         ]
     )
 
 
-def best_samples(portfolio: Iterable[Row], cost: str) -> dict[str, Row]:
+def longest_solutions(portfolio: Dataset) -> list[str]:
+    """For each row of `prepare_budget_dataset`, its problem's longest correct sample."""
+    correct = sorted((row for row in portfolio if row["correct"]), key=lambda row: row["num_tokens"])
+    longest = {row["question"]: row["completion"] for row in correct}
+    return [longest[question] for question in _best_samples(portfolio, "num_tokens")]
+
+
+def _best_samples(portfolio: Iterable[Row], cost: str) -> dict[str, Row]:
     samples = list(portfolio)
     best: dict[str, Row] = {}
     for row in samples:

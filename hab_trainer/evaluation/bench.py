@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 from accelerate.utils import gather_object
 
 from hab_trainer.data.completions import complete
-from hab_trainer.method.generation import Decoding, Request, fit_to_template, template_opening
+from hab_trainer.method.generation import Decoding, Request, reads_system_turns, template_opening
 from hab_trainer.method.identity import loaded_identity, model_identity
 from hab_trainer.method.loading import load_tokenizer, processes
 from hab_trainer.method.local import load_sampler
@@ -19,7 +19,7 @@ from hab_trainer.method.saved import SavedConfig, base_revision, locate, saved_s
 from hab_trainer.pipeline import HABPipeline
 from hab_trainer.storage import fingerprint, read_jsonl, write_jsonl
 from hab_trainer.text.answers import answer_part
-from hab_trainer.text.prompts import Messages, opening_of
+from hab_trainer.text.prompts import Messages, opening_of, without_system_turn
 
 
 class Reply(NamedTuple):
@@ -66,12 +66,13 @@ class Bench:
     def __init__(self, subject: Subject, decoding: Decoding, batch_size: int, store: Path) -> None:
         self.subject, self.decoding, self.batch_size, self.store = subject, decoding, batch_size, store
         self.label = ""  # For the progress bar.
+        self._reads_system_turns = reads_system_turns(subject.tokenizer)
         self._held: dict[str | None, HABPipeline] = {}
 
     def ask(self, prompts: Sequence[Messages], model: str | None = None, **decoding_changes: Any) -> list[Reply]:
         """One reply to each prompt. `decoding_changes` are fields of `Decoding`."""
         decoding = replace(self.decoding, **decoding_changes)
-        requests = fit_to_template(list(map(Request, prompts)), self.subject.tokenizer)
+        requests = [Request(prompt if self._reads_system_turns else without_system_turn(prompt)) for prompt in prompts]
         label, folder = f"Evaluating {self.label}", self.folder(model)
         completions = complete(lambda: self._pipeline(model).load_sampler(), requests, decoding, label, folder)
         tokenizer, opened = self.subject.tokenizer, template_opening(self.subject.tokenizer)

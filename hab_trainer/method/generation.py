@@ -8,7 +8,7 @@ from jinja2 import TemplateError
 from transformers import PreTrainedTokenizerBase
 
 from hab_trainer.errors import InputError
-from hab_trainer.text.prompts import Messages, build_prompt, opening_of, without_system_turn
+from hab_trainer.text.prompts import Messages, build_prompt, opening_of
 from hab_trainer.text.thinking import OPEN, THINK_TAG, opens_thinking
 
 MAX_NEW_TOKENS = 1024
@@ -71,13 +71,7 @@ def template_opening(tokenizer: PreTrainedTokenizerBase) -> str:
     return f"{OPEN}\n" if opens_thinking(rendered) else ""
 
 
-def fit_to_template(requests: Sequence[Request], tokenizer: PreTrainedTokenizerBase) -> list[Request]:
-    if _reads_system_turns(tokenizer):
-        return list(requests)
-    return [request._replace(prompt=without_system_turn(request.prompt)) for request in requests]
-
-
-def _reads_system_turns(tokenizer: PreTrainedTokenizerBase) -> bool:
+def reads_system_turns(tokenizer: PreTrainedTokenizerBase) -> bool:
     """Some chat templates refuse one, and some drop it without a word."""
     chat = [{"role": "system", "content": "a rule to find"}, *build_prompt("?")]
     try:

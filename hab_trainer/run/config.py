@@ -58,9 +58,6 @@ class RunConfig(SamplingConfig):
     answer_column: str | None = setting(None, "Needed only if the column has an unusual name.")
     max_train_problems: int | None = setting(None, "Train on the first so many problems.")
     max_eval_problems: int | None = setting(None, "Test on the first so many problems.")
-    draft_samples: int = setting(
-        3, "Terse samples of each solved problem, for the dial's low effort. 0 leaves that to pruning."
-    )
     max_validation_problems: int = setting(300, "The effort is chosen on a fifth of the problems, but at most so many.")
     max_accuracy_loss: float = setting(
         0.01, "The fall in validation accuracy that an effort may have: 0.01 is a point."
@@ -98,9 +95,8 @@ class RunConfig(SamplingConfig):
                 raise InputError(f"`{name}` must be above 0, got {getattr(self, name)}.")
         if not 0 <= self.max_accuracy_loss < 1:
             raise InputError(f"`max_accuracy_loss` is a share, such as 0.01 for a point. Got {self.max_accuracy_loss}.")
-        for name in ("draft_samples", "difficulty_samples"):
-            if getattr(self, name) < 0:
-                raise InputError(f"`{name}` cannot be negative, got {getattr(self, name)}.")
+        if self.difficulty_samples < 0:
+            raise InputError(f"`difficulty_samples` cannot be negative, got {self.difficulty_samples}.")
         for name, needed in {"teacher_server": "teacher", "served_model": "server"}.items():
             if getattr(self, name) and not getattr(self, needed):
                 raise InputError(f"`{name}` needs `{needed}`.")

@@ -63,8 +63,7 @@ class Job:
         self.folder = RunFolder(Path(self.config.output_dir).expanduser(), identities, names)
         self.model_key = loaded_identity(identities["model"], self.model_kwargs)
         tokenizer = check_ahead(settings, self.model)
-        cap, drafts = token_cap(tokenizer, self.config.max_new_tokens), self.config.draft_samples
-        self.config = replace(self.config, max_new_tokens=cap, draft_samples=drafts if settings.has_dial else 0)
+        self.config = replace(self.config, max_new_tokens=token_cap(tokenizer, self.config.max_new_tokens))
         self.sampler = own_source(self.config, self.model, self.model_key, self.model_kwargs, tokenizer)
         self.teacher = teacher_source(self.config, tokenizer)
 
@@ -78,8 +77,8 @@ class Job:
         """One row of results a method."""
         check_names(list(self.methods), self.config.baseline)
         repo_id = open_repository(self.settings) if processes().is_main_process else None
-        plan = Plan(self.config, self.split, self.settings.budget_fields(), list(self.methods))
-        self.sampler = self.sampler._replace(watch=partial(Forecaster, plan=plan))
+        plan, load = Plan(self.config, self.split, self.settings.budget_fields(), list(self.methods)), self.sampler.load
+        self.sampler = self.sampler._replace(load=lambda: Forecaster(load(), plan))
         with self.holding_folder():
             logger.info("%s", plan.describe())
             trained = self.train()
@@ -137,7 +136,8 @@ class Job:
             self.folder.release()
 
     def _datasets(self) -> TrainingData:
-        return training_data(self.split.train, self.config, self.sampler, self.teacher, self.grade, self.folder)
+        sources, has_dial = (self.sampler, self.teacher), self.settings.has_dial
+        return training_data(self.split.train, self.config, *sources, self.grade, self.folder, has_dial)
 
     def _validate(self, model: Path) -> list[dict[str, Any]]:
         config, subject = self.config, Subject(model, self.model_kwargs)

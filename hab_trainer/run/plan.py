@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 # What is not known yet, roughly.
 _SOLVED_SHARE = 0.7
-_TRAINED_LENGTH, _DRAFT_LENGTH = 0.6, 0.4  # Of the base model's.
+_TRAINED_LENGTH = 0.6  # Of the base model's.
 _PROMPT_TOKENS = 80
 # The time of a trained token over that of a sampled one. Decoding leaves most of a GPU idle.
 _TRAINING_ON_CPU, _TRAINING_ON_GPU = 1.5, 0.3
@@ -37,12 +37,11 @@ class Plan:
 
     def describe(self) -> str:
         config, (train, validation, test) = self.config, map(len, self.split[:3])
-        efforts = "at each effort" if self.budget_fields.get("effort") else "pruned"
+        efforts = "solutions at each effort" if self.budget_fields.get("effort") else "shortest solutions, pruned"
         steps = [
             f"Sample {self.samples} solutions of each of {train} problems, of up to {config.max_new_tokens} tokens.",
-            f"Sample {config.draft_samples} terse drafts of each solved problem." if config.draft_samples else "",
             "Train the router on the solved problems.",
-            f"Train the model on their shortest solutions, {efforts}.",
+            f"Train the model on their {efforts}.",
             f"Choose the effort on {validation} other problems. Unless it is low, train again." if validation else "",
             f"Test {', '.join(self.methods)} on {test} more, and write the report to {config.output_dir}.",
         ]
@@ -60,8 +59,7 @@ class Plan:
         price = _TRAINING_ON_CPU if processes().device.type == "cpu" else _TRAINING_ON_GPU
         training = _SOLVED_SHARE * train * price * tokens / tokens_a_sample
         answers = validation * (2 + len(EFFORTS)) + test * (len(self.methods) + config.difficulty_samples)
-        drafts = _SOLVED_SHARE * train * config.draft_samples * _DRAFT_LENGTH
-        whole = sampling + seconds_a_sample * (drafts + training + answers) / processes().num_processes
+        whole = sampling + seconds_a_sample * (training + answers) / processes().num_processes
         return f"The whole run will take roughly {_duration(whole)}, of which sampling is {_duration(sampling)}."
 
 

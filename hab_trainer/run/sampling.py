@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 
 from transformers import PreTrainedTokenizerBase
 
-from hab_trainer.data.completions import complete
 from hab_trainer.data.portfolio import Portfolio, build_portfolio
 from hab_trainer.data.problems import Problem
-from hab_trainer.method.generation import Completion, Decoding, Request, Sampler, fit_to_template
+from hab_trainer.method.generation import Sampler
 from hab_trainer.method.identity import loaded_identity, model_identity
 from hab_trainer.method.local import load_sampler
 from hab_trainer.method.server import ServedModel, Server
@@ -23,16 +22,9 @@ from hab_trainer.text.graders import Grader
 class Source(NamedTuple):
     key: str  # Names the folder of its samples.
     load: Callable[[], Sampler]
-    tokenizer: PreTrainedTokenizerBase  # The trained model's.
-    watch: Callable[[Sampler], Sampler] = lambda sampler: sampler  # Wraps it for the portfolio.
 
     def sample(self, problems: Sequence[Problem], config: RunConfig, grade: Grader, work: Path) -> Portfolio:
-        store = work / "completions" / self.key
-        return build_portfolio(lambda: self.watch(self.load()), problems, config.asked_scheme, config, store, grade)
-
-    def complete(self, requests: list[Request], decoding: Decoding, label: str, work: Path) -> list[list[Completion]]:
-        fitted = fit_to_template(requests, self.tokenizer)
-        return complete(self.load, fitted, decoding, label, work / "completions" / self.key)
+        return build_portfolio(self.load, problems, config.asked_scheme, config, work / "completions" / self.key, grade)
 
 
 def own_source(
@@ -40,7 +32,7 @@ def own_source(
 ) -> Source:
     if config.server:
         return _served(config, config.server, "HAB_API_KEY", config.served_model or config.model, tokenizer)
-    return Source(key, partial(load_sampler, model, kwargs, config.generation_batch_size), tokenizer)
+    return Source(key, partial(load_sampler, model, kwargs, config.generation_batch_size))
 
 
 def teacher_source(config: RunConfig, tokenizer: PreTrainedTokenizerBase) -> Source | None:
@@ -49,10 +41,10 @@ def teacher_source(config: RunConfig, tokenizer: PreTrainedTokenizerBase) -> Sou
     if config.teacher_server:
         return _served(config, config.teacher_server, "HAB_TEACHER_API_KEY", config.teacher, tokenizer)
     key = loaded_identity(model_identity(config.teacher), {})
-    return Source(key, partial(load_sampler, config.teacher, {}, config.generation_batch_size), tokenizer)
+    return Source(key, partial(load_sampler, config.teacher, {}, config.generation_batch_size))
 
 
 def _served(config: RunConfig, url: str, variable: str, name: str, tokenizer: PreTrainedTokenizerBase) -> Source:
     """Each server gets its own key only. Its address is no part of the model's identity, as a restart may change it."""
     server = Server(url, os.environ.get(variable), config.server_concurrency, config.server_timeout)
-    return Source(fingerprint(variable, name), partial(ServedModel, server, name, tokenizer), tokenizer)
+    return Source(fingerprint(variable, name), partial(ServedModel, server, name, tokenizer))

@@ -2,13 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple
 
 from datasets import Dataset
 
-from hab_trainer.data.datasets import prepare_budget_dataset, prepare_router_dataset
-from hab_trainer.data.drafts import sample_drafts
+from hab_trainer.data.datasets import longest_solutions, prepare_budget_dataset, prepare_router_dataset
 from hab_trainer.data.problems import Problem
 from hab_trainer.method.loading import processes
 from hab_trainer.run.config import RunConfig
@@ -31,14 +29,13 @@ def training_data(
     teacher: Source | None,
     grade: Grader,
     folder: RunFolder,
+    has_dial: bool,
 ) -> TrainingData:
     portfolio, tokens = sampler.sample(problems, config, grade, folder.work)
     _publish(folder, portfolio=portfolio)
     traces = prepare_budget_dataset(portfolio)
-    if config.draft_samples:
-        complete = partial(sampler.complete, decoding=config.decoding, label="Sampling drafts", work=folder.work)
-        drafts = sample_drafts(complete, problems, portfolio, config.draft_samples, grade)
-        traces, tokens = traces.add_column("draft", drafts.texts), tokens + drafts.sampled_tokens
+    if has_dial:
+        traces = traces.add_column("detailed", longest_solutions(portfolio))
     labelled: Any = problems if config.depth_labels == "solutions" else portfolio
     if teacher:
         teaching = replace(config, max_new_tokens=config.teacher_max_new_tokens or config.max_new_tokens)

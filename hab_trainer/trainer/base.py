@@ -5,12 +5,14 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
+from random import Random
 from typing import Any, ClassVar
 
 import torch
 from datasets import Dataset
 from peft import PeftConfig, PeftModel
 from torch import Tensor, nn
+from torch.utils.data import RandomSampler
 from transformers import (
     BitsAndBytesConfig,
     EvalPrediction,
@@ -33,7 +35,7 @@ from hab_trainer.trainer.card import evaluation_rows, protect_readme, write_card
 from hab_trainer.trainer.configs import HABConfig
 from hab_trainer.trainer.refusals import refuse_unsupported
 from hab_trainer.trainer.rows import Rows, collate, drop_unusable, first_row
-from hab_trainer.trainer.sampler import SeededLengthGroupedSampler
+from hab_trainer.trainer.sampler import SeededSampler, runs_of
 
 Totals = defaultdict[str, float]
 StateDict = dict[str, Tensor]
@@ -257,6 +259,9 @@ class HABTrainer(SFTTrainer):
             else dataset
         )
         dataset = drop_unusable(self.prepare(plain, dataset_name, args, tokenize), dataset_name, args, self.copies)
+        if args.shuffle_dataset and self.copies > 1 and isinstance(dataset, Dataset):
+            runs = runs_of(len(dataset), self.copies)
+            return dataset.select([row for run in Random(args.seed).sample(runs, len(runs)) for row in run])
         return dataset.shuffle(seed=args.seed) if args.shuffle_dataset else dataset
 
     def _set_signature_columns_if_needed(self) -> None:
@@ -265,7 +270,9 @@ class HABTrainer(SFTTrainer):
     def _get_train_sampler(self, train_dataset: Dataset | None = None) -> torch.utils.data.Sampler | None:
         sampler = super()._get_train_sampler(train_dataset)
         seed = self.args.seed if self.args.data_seed is None else self.args.data_seed
-        return SeededLengthGroupedSampler(sampler, seed) if isinstance(sampler, LengthGroupedSampler) else sampler
+        if isinstance(sampler, LengthGroupedSampler) or (isinstance(sampler, RandomSampler) and self.copies > 1):
+            return SeededSampler(sampler, self.copies, seed)
+        return sampler
 
     def _get_num_items_in_batch(self, batch_samples: list[StateDict], device: torch.device) -> Tensor:
         rows = torch.tensor(float(sum(len(batch["input_ids"]) for batch in batch_samples)), device=device)

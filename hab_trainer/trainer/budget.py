@@ -78,10 +78,10 @@ class BudgetTrainer(HABTrainer):
 
         difficulty = self.budgeter.head(batch.states, batch.mask)
         retention = self.controller.correct(self.budgeter.allocator(difficulty * (args.allocation == "learned")))
-        retention, at_target = losses.at_effort(retention, inputs["restored"]), inputs["restored"] == 0
+        retention, is_low = losses.at_effort(retention, inputs["restored"]), inputs["restored"] == 0
         pruned = self.pruner(batch, retention)
         quality, prediction = self.quality_loss(model, pruned)
-        probe = self.probe(batch, retention - args.probe_delta * at_target[:, None], pruned, prediction)
+        probe = self.probe(batch, retention - args.probe_delta * is_low[:, None], pruned, prediction)
         slope = probe.slope.clamp(*SLOPE_BOUNDS) if args.slope_estimate == "shared" else probe.slope
         if args.straight_through:
             quality = losses.straight_through(quality, retention, slope, probe.step_shares)
@@ -102,7 +102,7 @@ class BudgetTrainer(HABTrainer):
             probed_rows=probe.measured,
             efficiency_weight=weight,
         )
-        self._count_tokens(batch, difficulty, retention, at_target, pruned, prediction)
+        self._count_tokens(batch, difficulty, retention, is_low, pruned, prediction)
         return (loss, full_logits(model, pruned.examples)) if return_outputs else loss
 
     def scored(self, traces: Sequence[Trace]) -> Batch:
@@ -258,17 +258,17 @@ class BudgetTrainer(HABTrainer):
         batch: Batch,
         difficulty: Tensor,
         retention: Tensor,
-        at_target: Tensor,
+        is_low: Tensor,
         pruned: Pruned,
         prediction: Prediction,
     ) -> None:
-        """Only rows that are pruned to the target count towards the retention."""
+        """The target is for low effort, so only such rows count towards the retention."""
         ordered_pairs, pairs = losses.ranking_hits(difficulty, batch.perplexity, batch.mask)
         sums = self.tally(
-            total=at_target * batch.lengths.sum(1),
-            asked=at_target * (batch.lengths * retention).sum(1),
-            kept=at_target * batch.count(pruned.keep),
-            protected=at_target * self.pruner.protected(batch),
+            total=is_low * batch.lengths.sum(1),
+            asked=is_low * (batch.lengths * retention).sum(1),
+            kept=is_low * batch.count(pruned.keep),
+            protected=is_low * self.pruner.protected(batch),
             ordered_pairs=ordered_pairs,
             pairs=pairs,
             targets=torch.tensor([len(nll) for nll in prediction.nll]),

@@ -23,10 +23,10 @@ def at_each_effort(
 def _efforts_of(row: dict[str, Any], unnamed: str | None) -> Iterator[dict[str, Any]]:
     asking = "prompt" if "completion" in row else "messages"
     versions: list[dict[str, Any]] = [{"restored": effort.restored} for effort in EFFORTS.values()]
-    if row.get("draft"):
-        # A draft stays whole, and the pruned reply moves up to medium.
-        draft = [{"role": "assistant", "content": row["draft"]}]
-        versions = [{"restored": 1.0, "completion": draft}, versions[0], versions[-1]]
+    if row.get("detailed"):
+        # The whole reply moves down to medium.
+        detailed = [{"role": "assistant", "content": row["detailed"]}]
+        versions = [versions[0], versions[-1], versions[-1] | {"completion": detailed}]
     for effort, version in zip(EFFORTS, versions, strict=True):
         turns = _with_effort(row[asking], None if effort == unnamed else effort, asking == "messages")
         yield row | version | {asking: turns}

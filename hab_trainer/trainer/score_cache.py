@@ -42,7 +42,7 @@ class ScoreCache(dict[str, Scores]):
         self.update(gather_object(scored))
 
     def lend(self, scored: Sequence[Trace], others: Iterable[Trace]) -> None:
-        """Give each of `others` the scores of the same reply. A draft, which is never pruned, gets blank ones."""
+        """Give each of `others` the scores of the same reply. A detailed one is never pruned, and gets blanks."""
         lenders = {trace.reply_key: trace for trace in scored}
         for other in (trace for trace in others if trace.key not in self):
             fisher = torch.zeros(len(other.input_ids))

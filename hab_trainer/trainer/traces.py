@@ -55,7 +55,7 @@ def prepare_traces(
 
     def check_and_instruct(row: dict[str, Any], index: int) -> dict[str, Any]:
         where = f"The {name} dataset, row {index + 1}"
-        for column in (*_TEXT_COLUMNS, "draft") if bare_effort else _TEXT_COLUMNS:
+        for column in (*_TEXT_COLUMNS, "detailed") if bare_effort else _TEXT_COLUMNS:
             if column in _TEXT_COLUMNS and column in row and row[column] in (None, []):
                 raise InputError(f'{where}: "{column}" is empty. Fill it in or remove the row.')
             if len(str(row.get(column))) > MAX_CELL_CHARACTERS:
@@ -67,8 +67,8 @@ def prepare_traces(
             raise InputError(f'{where}: "prompt" holds the chat template\'s marks. Give the plain question.')
         if row.get("num_steps") is not None and not str(row["num_steps"]).isdecimal():
             raise InputError(f'{where}: "num_steps" is {row["num_steps"]!r}. Give a whole number, or leave it out.')
-        if bare_effort and row.get("draft") and not (isinstance(row["draft"], str) and "completion" in row):
-            raise InputError(f'{where}: "draft" must be text, beside a "prompt" and a "completion".')
+        if bare_effort and row.get("detailed") and not (isinstance(row["detailed"], str) and "completion" in row):
+            raise InputError(f'{where}: "detailed" must be text, beside a "prompt" and a "completion".')
         chosen = int(fingerprint(seed, index), 16) % 1000 < share * 1000
         return as_served(row, scheme if chosen else None)
 

@@ -71,7 +71,7 @@ def test_where_every_effort_holds_the_default_saves_tokens(guarded):
     assert validation[f"effort_{chosen}"]["mean_tokens"] < 0.7 * validation["bare"]["mean_tokens"]
     assert HABPipeline.from_pretrained(guarded).effort == chosen
     assert len(list(guarded.glob("work/budget-*"))) == (1 if chosen == "low" else 2)
-    assert any(row["draft"] for row in read_jsonl(guarded / "data/traces.jsonl"))
+    assert all(row["detailed"] for row in read_jsonl(guarded / "data/traces.jsonl"))
     assert "4 validation problems" in (guarded / "report.html").read_text()
 
 

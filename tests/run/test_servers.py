@@ -125,17 +125,6 @@ def test_questions_that_a_server_never_answers_do_not_block_the_others(prepare, 
     assert any("Too long" in line and "The question starts" in line for line in caplog.messages)
 
 
-def test_drafts_come_from_the_server_too(prepare, tmp_path):
-    # The mock takes a prompt's first turn for its question.
-    mock = Mock(lambda question, tries: reply("1 + 7 = 8. #### 8") if question.startswith("Reason in steps") else None)
-    with serving(mock) as url:
-        assert prepare("--server", url, "--effort", "low", "--seed", 0)[0] == 0
-    answers = {problem["question"]: problem["answer"] for problem in toy.PROBLEMS}
-    traces = read_jsonl(tmp_path / "out/data/traces.jsonl")
-    drafts = {(answers[row["prompt"][0]["content"]] == "8", row["draft"]) for row in traces}
-    assert drafts == {(True, "1 + 7 = 8. #### 8"), (False, "")}
-
-
 def test_a_server_that_says_nothing_stops_the_run(prepare):
     with serving(Mock(lambda question, tries: reply(" "))) as url:
         assert "only empty replies" in prepare("--server", url)[2]

@@ -7,7 +7,8 @@ import torch
 from datasets import Dataset
 
 from examples.word_problems import word_problems
-from hab_trainer import HABPipeline, InputError
+from hab_trainer import HABPipeline, InputError, prepare_budget_dataset
+from hab_trainer.data.datasets import longest_solutions
 from hab_trainer.data.training_record import question_mark
 from hab_trainer.method.losses import at_effort
 from hab_trainer.method.trace import Trace
@@ -120,17 +121,36 @@ def test_a_model_saved_in_format_1_opens_without_a_dial(hab_folder, tmp_path):
     assert request.prompt[0]["content"].endswith(" steps.")
 
 
-def test_a_draft_is_the_low_effort_and_moves_the_pruned_reply_up(budget_trainer):
-    rows = toy.traces(2).add_column("draft", ["1 + 2 = 3. #### 3", ""])
+def test_a_detailed_reply_is_the_high_effort_and_moves_the_whole_one_down(budget_trainer):
+    rows = toy.traces(2).add_column("detailed", ["At length: 1 + 2 = 3.", ""])
     trainer = budget_trainer({"train_dataset": rows}, effort="low", per_device_train_batch_size=6, max_steps=2)
     traces = list(map(Trace.from_row, trainer.train_dataset))
     replies = [trainer.text_tokenizer.decode(trace.input_ids[trace.is_reply], True).strip() for trace in traces]
     first, second = (row["completion"][0]["content"] for row in rows)
-    assert replies == ["1 + 2 = 3. #### 3", first, first, second, second, second]
-    assert list(trainer.train_dataset["restored"]) == [1, 0, 1, 0, 0.5, 1]
+    assert replies == [first, first, "At length: 1 + 2 = 3.", second, second, second]
+    assert list(trainer.train_dataset["restored"]) == [0, 1, 1, 0, 0.5, 1]
     assert 0 < trainer.train().training_loss < 100
-    assert not trainer.scores[traces[0].key].fisher.any()
+    assert not trainer.scores[traces[2].key].fisher.any()
     assert len(budget_trainer({"train_dataset": rows}).train_dataset) == 2
+
+
+def test_a_problems_detailed_reply_is_its_longest_correct_sample():
+    samples = [("b", False, 90), ("a", True, 30), ("b", True, 70), ("a", True, 80), ("a", False, 99), ("c", False, 5)]
+    portfolio = Dataset.from_list(
+        [{"question": q, "completion": str(n), "correct": c, "num_tokens": n, "num_steps": 1} for q, c, n in samples]
+    )
+    shortest = [row["completion"][0]["content"] for row in prepare_budget_dataset(portfolio)]
+    assert (shortest, longest_solutions(portfolio)) == (["30", "70"], ["80", "70"])
+
+
+@pytest.mark.parametrize("strategy", ["random", "group_by_length", "sequential"])
+def test_a_rows_efforts_are_trained_side_by_side(budget_trainer, strategy):
+    options = {"train_sampling_strategy": strategy, "shuffle_dataset": True, "per_device_train_batch_size": 3}
+    batches = list(budget_trainer(effort="low", **options).get_train_dataloader())
+    questions = [{tuple(row[:20].tolist()) for row in batch["input_ids"]} for batch in batches]
+    assert [batch["restored"].tolist() for batch in batches] == [[0, 0.5, 1]] * 16
+    assert {len(own) for own in questions} == {1}
+    assert len(set.union(*questions)) > 8
 
 
 def test_one_reply_to_two_questions_is_scored_for_each(budget_trainer):
@@ -141,6 +161,6 @@ def test_one_reply_to_two_questions_is_scored_for_each(budget_trainer):
     assert not first.perplexity.allclose(second.perplexity)
 
 
-def test_a_draft_that_is_no_text_is_refused(budget_trainer):
-    with pytest.raises(InputError, match='row 1: "draft" must be text'):
-        budget_trainer({"train_dataset": toy.traces(1).add_column("draft", [True])}, effort="low")
+def test_a_detailed_reply_that_is_no_text_is_refused(budget_trainer):
+    with pytest.raises(InputError, match='row 1: "detailed" must be text'):
+        budget_trainer({"train_dataset": toy.traces(1).add_column("detailed", [True])}, effort="low")
