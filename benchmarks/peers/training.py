@@ -12,7 +12,7 @@ from hab_trainer.data.outlining import Outliner
 from hab_trainer.evaluation.bench import Bench
 from hab_trainer.method.loading import best_dtype, must_use_cpu, processes
 from hab_trainer.run.job import Job
-from hab_trainer.run.stage import checkpointing_if_needed, stage_folder, stage_key, train_stage
+from hab_trainer.run.stage import fitted_to_cpu, stage_folder, stage_key, train_stage
 from hab_trainer.text.prompts import Messages
 from hab_trainer.trainer.configs import HABConfig
 
@@ -46,7 +46,7 @@ def train_peer(
     def make_trainer() -> SFTTrainer:
         bench.release()
         loading = {"dtype": best_dtype(processes().device), **job.model_kwargs}
-        args = HABConfig(str(folder), **checkpointing_if_needed(settings, exchanges), model_init_kwargs=loading)
+        args = HABConfig(str(folder), **fitted_to_cpu(settings, exchanges), model_init_kwargs=loading)
         return trainer(job.model, args, train_dataset=rows, peft_config=job.settings.peft_config())
 
     train_stage(folder, make_trainer)

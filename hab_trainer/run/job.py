@@ -29,7 +29,7 @@ from hab_trainer.run.plan import Forecaster, Plan
 from hab_trainer.run.result import Trained, open_repository, publish_result, upload
 from hab_trainer.run.sampling import own_source, teacher_source
 from hab_trainer.run.split import split_problems
-from hab_trainer.run.stage import checkpointing_if_needed, stage_folder, stage_key, train_stage
+from hab_trainer.run.stage import fitted_to_cpu, stage_folder, stage_key, train_stage
 from hab_trainer.run.training_data import TrainingData, training_data
 from hab_trainer.text.graders import load_grader
 from hab_trainer.trainer.base import HABTrainer
@@ -169,7 +169,7 @@ class Job:
         fields = {**fields, "model_init_kwargs": dict(self.model_kwargs)} | ({"router": str(router)} if router else {})
 
         def make_trainer() -> HABTrainer:
-            args = trainer.config_class(str(folder), **checkpointing_if_needed(fields, rows))
+            args = trainer.config_class(str(folder), **fitted_to_cpu(fields, rows))
             datasets = {"train_dataset": data["train"], "eval_dataset": data.get("test")}
             return trainer(self.model, args, **datasets, peft_config=self.settings.peft_config())
 

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from accelerate.utils import release_memory
-from transformers import Trainer, TrainerState
+from transformers import Trainer, TrainerState, TrainingArguments
 from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
-from hab_trainer.method.loading import launch, must_use_cpu, processes
+from hab_trainer.method.loading import has_fast_bf16, launch, must_use_cpu, processes
 from hab_trainer.storage import fingerprint, write_json
 
 logger = logging.getLogger(__name__)
@@ -19,8 +19,10 @@ logger = logging.getLogger(__name__)
 # Written last, so it marks a finished stage.
 LOG_FILE = "_log.json"
 _SAME_WEIGHTS = ("log", "save_", "report_to", "run_name", "project", "trackio_", "disable_tqdm")
-# On a CPU, rows of up to this many characters fit in memory without recomputing activations, and train a third faster.
-_SHORT_ROW = 2000
+# On a CPU, a batch of up to this many characters fits in memory without recomputing activations, and is a third faster.
+_SMALL_BATCH = 8000
+_BATCH_SIZE = TrainingArguments.per_device_train_batch_size
+_ONE_BY_ONE = {"per_device_train_batch_size": 1, "gradient_accumulation_steps": _BATCH_SIZE}
 
 
 def stage_key(fields: Mapping[str, Any], *inputs: Any) -> str:
@@ -43,10 +45,16 @@ def stage_folder(work: Path, name: str) -> Path:
     return folder
 
 
-def checkpointing_if_needed(fields: dict[str, Any], rows: Sequence[Any]) -> dict[str, Any]:
-    if must_use_cpu() and "gradient_checkpointing" not in fields and max(len(str(row)) for row in rows) <= _SHORT_ROW:
-        return {"activation_checkpointing": False, **fields}
-    return fields
+def fitted_to_cpu(fields: dict[str, Any], rows: Sequence[Any]) -> dict[str, Any]:
+    """The fields, with defaults that give the same weights sooner on a CPU."""
+    if not must_use_cpu():
+        return fields
+    # A row's efforts differ in length, and in float32 their padding costs more than batching saves.
+    if fields.get("effort") and not fields.keys() & _ONE_BY_ONE and not has_fast_bf16(processes().device):
+        fields = fields | _ONE_BY_ONE
+    characters = fields.get("per_device_train_batch_size", _BATCH_SIZE) * max(len(str(row)) for row in rows)
+    is_small = "gradient_checkpointing" not in fields and characters <= _SMALL_BATCH
+    return {"activation_checkpointing": False, **fields} if is_small else fields
 
 
 def train_stage(folder: Path, make_trainer: Callable[[], Trainer]) -> None:

@@ -7,6 +7,7 @@ import pytest
 
 from hab_trainer import HABPipeline, InputError, evaluate, regrade
 from hab_trainer.cli.main import main
+from hab_trainer.run import stage
 from hab_trainer.run.config import RunConfig
 from hab_trainer.run.guard import choose_effort
 from hab_trainer.run.split import split_problems
@@ -119,3 +120,13 @@ def test_two_ranks_under_zero3_go_through_the_guard(flags, tmp_path):
     python(*ranks(2), "-m", "hab_trainer", "run", *flags, *sharded, "--output_dir", tmp_path)
     assert HABPipeline.from_pretrained(tmp_path).effort == report(tmp_path)["effort"]
     assert len(report(tmp_path)["validation"]) == 5
+
+
+def test_on_a_cpu_efforts_go_one_by_one_and_only_large_batches_recompute(monkeypatch):
+    monkeypatch.setattr(stage, "must_use_cpu", lambda: True)
+    monkeypatch.setattr(stage, "has_fast_bf16", lambda device: False)
+    rows, small = ["a" * 2000], {"activation_checkpointing": False}
+    one_by_one = {"effort": "low", "per_device_train_batch_size": 1, "gradient_accumulation_steps": 8}
+    assert stage.fitted_to_cpu({"effort": "low"}, rows) == small | one_by_one
+    for chosen in ({}, {"effort": "low", "gradient_accumulation_steps": 2}):
+        assert stage.fitted_to_cpu(chosen, rows) == chosen

@@ -164,3 +164,12 @@ def test_one_reply_to_two_questions_is_scored_for_each(budget_trainer):
 def test_a_detailed_reply_that_is_no_text_is_refused(budget_trainer):
     with pytest.raises(InputError, match='row 1: "detailed" must be text'):
         budget_trainer({"train_dataset": toy.traces(1).add_column("detailed", [True])}, effort="low")
+
+
+def test_a_dial_trains_one_row_at_a_time_as_it_does_in_a_batch(budget_trainer):
+    options = {"effort": "low", "train_sampling_strategy": "group_by_length", "adam_epsilon": 1e-4}
+    batched = budget_trainer(per_device_train_batch_size=8, **options)
+    batched.train()
+    singly = budget_trainer(per_device_train_batch_size=1, gradient_accumulation_steps=8, **options)
+    singly.train()
+    torch.testing.assert_close(toy.trainable(singly), toy.trainable(batched), atol=1e-4, rtol=0)
