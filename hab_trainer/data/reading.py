@@ -90,6 +90,8 @@ def _parse_json(text: str, name: str, row: int | None = None) -> Any:
     except json.JSONDecodeError as error:
         where = f"row {row}" if row else f"line {error.lineno}"
         hint = _WRONG_SUFFIX if error.msg == "Extra data" or text.strip() == "[" else ""
+        if mark := re.match(r"```|#|//", text[error.pos :]):
+            hint = f" Remove the {'code fence' if mark[0] == '```' else 'comment'}, which JSON does not allow."
         raise InputError(f"{name}, {where}: not valid JSON ({error.msg} at column {error.colno}).{hint}") from error
 
 

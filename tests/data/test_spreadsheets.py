@@ -91,6 +91,8 @@ def test_an_ambiguous_workbook_names_the_cause(tmp_path):
         ("rows.csv", "question,answer,answer\na,1,2\n", 'two columns are named "answer"'),
         ("rows.csv", 'question,answer\n"a,1\nb,2\n', "line 3: .* Check the quotes"),
         ("rows.csv", "Frage;Antwort\na;1\n", "Its columns are 'Frage', 'Antwort'"),
+        ("rows.jsonl", '```json\n{"question": "a"}\n```\n', "row 1: .* Remove the code fence"),
+        ("rows.json", '[\n// mine\n{"question": "a"}]', "line 2: .* Remove the comment"),
         ("rows.xlsx", "question,answer\n", "no Excel workbook"),
         ("rows.json", '{"question": "a"}\n{"question": "b"}\n', "line 2: .* named right"),
         pytest.param("rows.jsonl", f'{{"question": "{"a" * 2**21}", "answer": 1}}', "row 1: .* the limit", id="long"),
