@@ -39,7 +39,7 @@ def guard(
     validation, wasted = results_of(first_try), 0
     effort = choose_effort(validation, max_loss)
     if effort != first_effort:
-        # The bare question's effort is in the weights, so they are trained and validated again.
+        logger.info("Stage 2 again: the bare question's effort is in the weights, and must become %s.", effort)
         wasted = _training_tokens(first_try) - _training_tokens(router) + _generated_tokens(validation[1:])
         validation = results_of(train(effort))
     return Choice(effort, validation, wasted + _generated_tokens(validation))
