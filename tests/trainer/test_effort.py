@@ -32,11 +32,17 @@ def test_efforts_give_back_a_share_of_what_is_pruned_and_only_low_trains_the_all
 
 @pytest.mark.parametrize("bare", ["low", "high"])
 def test_one_training_gives_three_efforts_and_the_bare_question_gets_its_own(budget_trainer, hab, tmp_path, bare):
-    data = {"train_dataset": toy.traces(len(QUESTIONS), seed=0), "peft_config": toy.lora(r=16, lora_alpha=16)}
-    trainer = budget_trainer(data, effort=bare, max_steps=200, per_device_train_batch_size=6, logging_steps=200)
+    # The toy learns by heart, and can write only what it knows. So its whole solution is the detailed one, a target out
+    # of reach keeps the same text in every step, and repeats give each question with the default's name and without.
+    chats = [(problem["question"], problem["solution"]) for problem in toy.PROBLEMS[: len(QUESTIONS)]] * 4
+    rows = [{"prompt": asked, "completion": text.partition("\n")[2], "detailed": text} for asked, text in chats]
+    data = {"train_dataset": Dataset.from_list(rows), "peft_config": toy.lora(r=16, lora_alpha=16)}
+    options = {"target_retention": 0.1, "max_steps": 200, "per_device_train_batch_size": 6, "logging_steps": 200}
+    trainer = budget_trainer(data, effort=bare, **options)
     trainer.train()
     trainer.save_model()
-    assert trainer.state.log_history[0]["retention_reached"] == pytest.approx(0.5, abs=0.06)
+    logged = trainer.state.log_history[0]
+    assert logged["retention_reached"] == pytest.approx(logged["protected_share"], abs=0.02)
 
     pipeline = HABPipeline.from_pretrained(tmp_path / "hab", dtype="float32")
     tokens = {effort: mean_tokens(pipeline(QUESTIONS, effort=effort, max_new_tokens=200)) for effort in EFFORTS}
