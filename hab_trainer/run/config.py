@@ -15,14 +15,14 @@ from hab_trainer.trainer.configs import RouterConfig, setting
 # Where a run departs from the defaults of `BudgetConfig` and of TRL's `ModelConfig`.
 TRAINING_DEFAULTS: dict[str, Any] = {
     "learning_rate": 3e-4,
-    "num_train_epochs": 1.0,
+    "num_train_epochs": 2.0,
     "warmup_steps": 0.05,
     "train_sampling_strategy": "group_by_length",
     "save_steps": 100,
     "save_total_limit": 2,
 }
 # With the effort dial, an epoch goes through each trace three times.
-NO_DIAL: dict[str, Any] = {"num_train_epochs": 2.0}
+_DIAL_EPOCHS = 1.0
 # A question's length says much about its depth, so batches of like length would each pull the router one way.
 ROUTER_DEFAULTS: dict[str, Any] = {"train_sampling_strategy": "random"}
 MODEL_DEFAULTS: dict[str, Any] = {
@@ -116,7 +116,7 @@ class Settings:
 
     @property
     def chooses_effort(self) -> bool:
-        return "effort" not in self.training
+        return self.training.get("effort") == "auto"
 
     @property
     def has_dial(self) -> bool:
@@ -125,8 +125,9 @@ class Settings:
     def budget_fields(self) -> dict[str, Any]:
         """Where the run chooses the effort, its first try."""
         chosen = {name: value for name, value in self.training.items() if name not in HUB_FIELDS}
-        effort = chosen.pop("effort", "low")
-        return {**TRAINING_DEFAULTS, "seed": self.run.seed, **({"effort": effort} if effort else NO_DIAL), **chosen}
+        effort = chosen.pop("effort", None)
+        dial = {"effort": "low" if self.chooses_effort else effort, "num_train_epochs": _DIAL_EPOCHS} if effort else {}
+        return {**TRAINING_DEFAULTS, "seed": self.run.seed, **dial, **chosen}
 
     def router_fields(self) -> dict[str, Any]:
         known = {own.name for own in fields(RouterConfig)}

@@ -1,4 +1,4 @@
-"""`hab run` with its defaults: the effort dial, the accuracy guard and the figures by difficulty."""
+"""`hab run --effort auto`: the effort dial, the accuracy guard and the figures by difficulty."""
 
 import json
 import shutil
@@ -24,7 +24,7 @@ def grade(completion, answer):
 
 @pytest.fixture(scope="module")
 def flags(default_flags):
-    return default_flags
+    return [*default_flags, "--effort", "auto"]
 
 
 @pytest.fixture(scope="module")
