@@ -120,7 +120,7 @@ class Settings:
 
     @property
     def has_dial(self) -> bool:
-        return "effort" in self.budget_fields()
+        return bool(self.training.get("effort"))
 
     def budget_fields(self) -> dict[str, Any]:
         """Where the run chooses the effort, its first try."""

@@ -58,6 +58,13 @@ def test_one_training_gives_three_efforts_and_the_bare_question_gets_its_own(bud
     assert all(effort.instruction in (tmp_path / "hab/README.md").read_text() for effort in EFFORTS.values())
 
 
+def test_with_a_dial_the_low_effort_reaches_the_target_retention(budget_trainer):
+    data = {"train_dataset": toy.traces(len(QUESTIONS), seed=0), "peft_config": toy.lora(r=16, lora_alpha=16)}
+    trainer = budget_trainer(data, effort="low", max_steps=200, per_device_train_batch_size=6, logging_steps=200)
+    trainer.train()
+    assert trainer.state.log_history[0]["retention_reached"] == pytest.approx(0.5, abs=0.06)
+
+
 def test_a_reply_is_scored_once_for_all_its_efforts(budget_trainer, monkeypatch):
     trainer, scored = budget_trainer(effort="low", max_steps=1), []
     score = trainer._score
