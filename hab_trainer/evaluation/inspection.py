@@ -77,7 +77,8 @@ def inspect_trace(
     difficulty = budgeter.head(batch.states, batch.mask)
     retention = torch.sigmoid(budgeter.allocator.scale * difficulty + torch.tensor(target).logit())
     splicer = Splicer(tokenizer)
-    (keep,), (example,) = Pruner(splicer, unit)(batch, retention)
+    (example,) = Pruner(splicer, unit)(batch, retention).examples
+    keep = np.isin(np.arange(len(trace.input_ids)), example.origins)
 
     def text(ids: Ints) -> str:
         return splicer.decode(ids.tolist())

@@ -6,12 +6,15 @@ import numpy as np
 from transformers import PreTrainedTokenizerBase
 
 from hab_trainer.method.trace import Ints, Mask, Trace
+from hab_trainer.text.connectives import is_connective, takes_a_capital
+from hab_trainer.text.thinking import OPEN
 
 _PART_OF_A_CHARACTER = "\ufffd"
+_OPENING_TOKENS = 24  # Enough for a think tag, a connective and the two words after it.
 
 
 class Splicer:
-    """Mends the white space at each cut.
+    """Mends the white space at each cut, and the opening of a reply that has lost its first sentences.
 
     Tokens carry their spaces and line breaks with them, so cutting alone would turn "12. Good.\\n3 more" into
     "12.3 more", and would start lines with a space.
@@ -24,6 +27,7 @@ class Splicer:
 
     def __call__(self, trace: Trace, keep: Mask) -> tuple[Ints, Ints]:
         """The pruned token ids, and for each the place in the trace that it came from."""
+        keep, capitals = self._without_dangling_words(trace, keep)
         kept = np.flatnonzero(keep)
         tokens = {place: [token] for place, token in zip(kept.tolist(), trace.input_ids[kept].tolist(), strict=True)}
         for cut in np.flatnonzero(np.diff(kept) > 1):
@@ -39,7 +43,8 @@ class Splicer:
                 indent = ""
             after = self.decode(tokens[right])
             if after.strip() or after == " ":
-                respelled = self._respell(tokens[right], indent + after.lstrip(" "))
+                word = after.lstrip(" ")
+                respelled = self._respell(tokens[right], indent + (word.capitalize() if right in capitals else word))
                 tokens[right] = tokens[right] if respelled is None else respelled
         input_ids = np.array([token for ids in tokens.values() for token in ids], dtype=np.int64)
         return input_ids, np.repeat(kept, [len(ids) for ids in tokens.values()])
@@ -49,6 +54,24 @@ class Splicer:
 
     def encode(self, text: str) -> list[int]:
         return self.tokenizer.encode(self._anchor + text, add_special_tokens=False)[1:]
+
+    def _without_dangling_words(self, trace: Trace, keep: Mask) -> tuple[Mask, list[int]]:
+        """Drop a "So," that would open a reply, and give the places that then need a capital.
+
+        A model that learns to open with it goes straight to its conclusion, and skips steps.
+        """
+        places, keep, capitals = np.flatnonzero(keep & trace.is_reply), keep.copy(), []
+        for start in np.flatnonzero(trace.is_reply[1:] & ~trace.is_reply[:-1]) + 1:
+            kept = places[places.searchsorted(start) :][:_OPENING_TOKENS]
+            before, after = np.split(kept, [np.count_nonzero(kept - start == np.arange(len(kept)))])
+            if not len(after) or self.decode(trace.input_ids[before].tolist()).strip() not in ("", OPEN):
+                continue
+            word, rest = np.split(after, [np.count_nonzero(trace.word[after] == trace.word[after[0]])])
+            first, following = (self.decode(trace.input_ids[part].tolist()) for part in (word, rest))
+            if is_connective(first.strip(), following):
+                keep[word] = False
+                capitals += [int(rest[0])] * takes_a_capital(following)
+        return keep, capitals
 
     def _respell(self, ids: list[int], text: str) -> list[int] | None:
         """The tokens of `text` to stand in for `ids`, unless those hold only part of a character."""

@@ -80,3 +80,22 @@ def test_the_chain_of_results_is_never_broken(outliner):
         "That makes 3 * 4 = 12 pens.\nHalf of them is 6.\nThe answer is 6."
     )
     assert prune(outliner.tokenizer, trace, 0, "word").text == "3 * 4 = 12\nHalf 6.\nThe answer is 6."
+
+
+@pytest.mark.parametrize(
+    ("solution", "pruned"),
+    [
+        ("We multiply. So, she has 3 * 4 = 12.\nSo, it is 12.", "She has 3 * 4 = 12.\nSo, it is 12."),
+        ("We multiply.\n\nTherefore we get 3 * 4 = 12.", "We get 3 * 4 = 12."),
+        ("We multiply. Now, 3 * 4 = 12.", "3 * 4 = 12."),
+        ("We multiply. So x is 3 * 4 = 12.", "x is 3 * 4 = 12."),
+        ("We multiply. So, cost = 3 * 4 = 12.", "cost = 3 * 4 = 12."),
+        ("We multiply. So far she has 3 * 4 = 12.", "So far she has 3 * 4 = 12."),
+        ("We multiply. Next week she has 3 * 4 = 12.", "Next week she has 3 * 4 = 12."),
+        ("So, she has 3 * 4 = 12. Nice.\nSo, it is 12.", "So, she has 3 * 4 = 12.\nSo, it is 12."),
+        ("<think>\nLet me see.\n\nSo, it is 3 * 4 = 12.\n</think>\n\n12", "<think>\nIt is 3 * 4 = 12.\n</think>\n\n12"),
+    ],
+)
+def test_a_reply_does_not_open_with_a_word_that_leans_on_dropped_text(outliner, solution, pruned):
+    trace = outline(outliner, "3 bags hold 4 pens each. How many?", solution)
+    assert prune(outliner.tokenizer, trace, 0, "sentence").text == pruned
