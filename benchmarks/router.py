@@ -8,7 +8,7 @@ from typing import Any
 from trl import ModelConfig, get_peft_config
 
 from hab_trainer import RouterConfig, RouterTrainer, prepare_router_dataset
-from hab_trainer.run.config import MODEL_DEFAULTS, ROUTER_DEFAULTS, TRAINING_DEFAULTS
+from hab_trainer.run.config import MODEL_DEFAULTS, TRAINING_DEFAULTS
 
 
 def main() -> None:
@@ -19,7 +19,7 @@ def main() -> None:
     split = prepare_router_dataset(args.dataset).train_test_split(train_size=800, test_size=400, seed=42)
     with TemporaryDirectory() as scratch:
         quick: dict[str, Any] = {"num_train_epochs": 1, "activation_checkpointing": False}
-        config = RouterConfig(scratch, **TRAINING_DEFAULTS | ROUTER_DEFAULTS | quick)
+        config = RouterConfig(scratch, **TRAINING_DEFAULTS | quick)
         lora = get_peft_config(ModelConfig(**MODEL_DEFAULTS))
         trainer = RouterTrainer(args.model, config, train_dataset=split["train"], peft_config=lora)
         trainer.train()

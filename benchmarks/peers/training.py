@@ -10,14 +10,11 @@ from trl import SFTConfig, SFTTrainer
 from hab_trainer.data.exchanges import encode_exchange
 from hab_trainer.data.outlining import Outliner
 from hab_trainer.evaluation.bench import Bench
-from hab_trainer.method.loading import best_dtype, must_use_cpu, processes
+from hab_trainer.method.loading import best_dtype, processes
 from hab_trainer.run.job import Job
 from hab_trainer.run.stage import fitted_to_cpu, stage_folder, stage_key, train_stage
 from hab_trainer.text.prompts import Messages
 from hab_trainer.trainer.configs import HABConfig
-
-# Unpruned rows are long. On a CPU this gives the same steps in a quarter of the memory, and no slower.
-_BATCH_OF_8_IN_PAIRS = {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 4}
 
 
 def train_peer(
@@ -38,8 +35,6 @@ def train_peer(
     # A peer's epoch has each row once, as HAB's has with no effort dial.
     no_dial = replace(job.settings, training=job.settings.training | {"effort": None})
     settings = {key: value for key, value in no_dial.budget_fields().items() if key in known} | changes
-    if must_use_cpu() and not settings.keys() & _BATCH_OF_8_IN_PAIRS.keys():
-        settings |= _BATCH_OF_8_IN_PAIRS
     key = stage_key(settings, job.model_key, asdict(job.settings.model), rows.to_list())
     folder = stage_folder(job.folder.work, f"{name}-{key}")
 

@@ -17,14 +17,11 @@ TRAINING_DEFAULTS: dict[str, Any] = {
     "learning_rate": 3e-4,
     "num_train_epochs": 2.0,
     "warmup_steps": 0.05,
-    "train_sampling_strategy": "group_by_length",
     "save_steps": 100,
     "save_total_limit": 2,
 }
 # With the effort dial, an epoch goes through each trace three times.
 _DIAL_EPOCHS = 1.0
-# A question's length says much about its depth, so batches of like length would each pull the router one way.
-ROUTER_DEFAULTS: dict[str, Any] = {"train_sampling_strategy": "random"}
 MODEL_DEFAULTS: dict[str, Any] = {
     "use_peft": True,
     "lora_dropout": 0.0,
@@ -133,8 +130,7 @@ class Settings:
         known = {own.name for own in fields(RouterConfig)}
         shared = {name: value for name, value in self.budget_fields().items() if name in known}
         own = {"learning_rate": self.run.router_learning_rate, "num_train_epochs": self.run.router_num_train_epochs}
-        defaults = {name: value for name, value in ROUTER_DEFAULTS.items() if name not in self.training}
-        return shared | defaults | own
+        return shared | own
 
     def peft_config(self) -> PeftConfig | None:
         config = get_peft_config(self.model)

@@ -49,8 +49,8 @@ def fitted_to_cpu(fields: dict[str, Any], rows: Sequence[Any]) -> dict[str, Any]
     """The fields, with defaults that give the same weights sooner on a CPU."""
     if not must_use_cpu():
         return fields
-    # A row's efforts differ in length, and in float32 their padding costs more than batching saves.
-    if fields.get("effort") and not fields.keys() & _ONE_BY_ONE and not has_fast_bf16(processes().device):
+    # In float32, padding costs more than batching saves.
+    if not fields.keys() & _ONE_BY_ONE and not has_fast_bf16(processes().device):
         fields = fields | _ONE_BY_ONE
     characters = fields.get("per_device_train_batch_size", _BATCH_SIZE) * max(len(str(row)) for row in rows)
     is_small = "gradient_checkpointing" not in fields and characters <= _SMALL_BATCH

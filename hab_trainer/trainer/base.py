@@ -125,6 +125,10 @@ class HABTrainer(SFTTrainer):
     def after_loading(self) -> None:
         raise NotImplementedError
 
+    def row_weights(self, inputs: StateDict) -> Tensor:
+        """How much each row of a batch counts in the loss."""
+        return torch.ones(len(inputs["input_ids"]))
+
     def summarise(self, totals: Totals) -> dict[str, float]:
         """The metrics to log, from the sums of what was given to `tally`."""
         raise NotImplementedError
@@ -154,13 +158,16 @@ class HABTrainer(SFTTrainer):
     def formatting_func(self) -> Callable[[dict[str, Any]], str] | None:
         return self._formatting_func
 
-    def mean_loss(self, losses: Tensor, prediction: Prediction, rows_in_step: Tensor | None) -> Tensor:
-        """This batch's part of the mean over all rows of the optimiser step, on all processes."""
+    def mean_loss(
+        self, losses: Tensor, inputs: StateDict, prediction: Prediction, step_weight: Tensor | None
+    ) -> Tensor:
+        """This batch's part of the weighted mean over all rows of the optimiser step, on all processes."""
         if self.aux_loss_enabled:
             self.tally(aux_loss=prediction.output.aux_loss.expand(len(losses)))
             losses = losses + self.router_aux_loss_coef * prediction.output.aux_loss
-        self.tally(loss=losses, rows=torch.ones_like(losses), tokens=torch.tensor(list(map(len, prediction.hidden))))
-        return losses.mean() if rows_in_step is None else losses.sum() / rows_in_step
+        weights, tokens = self.row_weights(inputs).to(losses.device), torch.tensor(list(map(len, prediction.hidden)))
+        self.tally(loss=weights * losses, weight=weights, rows=torch.ones_like(losses), tokens=tokens)
+        return (weights * losses).sum() / (weights.sum() if step_weight is None else step_weight)
 
     def tally(self, **per_row: Tensor) -> dict[str, float]:
         """Add values, one for each row of the batch, to what will be logged. Returns their sums over all processes."""
@@ -194,9 +201,9 @@ class HABTrainer(SFTTrainer):
     ) -> EvalLoopOutput:
         self._totals[False].clear()
         output = super().evaluation_loop(dataloader, description, prediction_loss_only, ignore_keys, metric_key_prefix)
-        if rows := self._totals[False].get("rows"):
+        if weight := self._totals[False].get("weight"):
             # Trainer's own mean lets in the repeated rows that fill up the last batch of several processes.
-            output.metrics[f"{metric_key_prefix}_loss"] = self._totals[False]["loss"] / rows
+            output.metrics[f"{metric_key_prefix}_loss"] = self._totals[False]["loss"] / weight
         for name, value in self._take_metrics(training=False).items():
             output.metrics.setdefault(f"{metric_key_prefix}_{name}", value)
         return output
@@ -275,9 +282,9 @@ class HABTrainer(SFTTrainer):
         return sampler
 
     def _get_num_items_in_batch(self, batch_samples: list[StateDict], device: torch.device) -> Tensor:
-        rows = torch.tensor(float(sum(len(batch["input_ids"]) for batch in batch_samples)), device=device)
-        # Gradients are averaged over the processes, so each divides by the mean count.
-        return self.accelerator.reduce(rows, "mean") if self.args.average_tokens_across_devices else rows
+        weight = torch.tensor(sum(float(self.row_weights(batch).sum()) for batch in batch_samples), device=device)
+        # Gradients are averaged over the processes, so each divides by their mean weight.
+        return self.accelerator.reduce(weight, "mean") if self.args.average_tokens_across_devices else weight
 
     def _prepare_for_training(self, max_steps: int, train_dataloader: Any, resume_from_checkpoint: str | None) -> Any:
         prepared = super()._prepare_for_training(max_steps, train_dataloader, resume_from_checkpoint)

@@ -28,7 +28,7 @@ from hab_trainer.method.scoring import Scores, score_traces, with_random_scores
 from hab_trainer.method.splicing import Splicer
 from hab_trainer.method.trace import TRACE_COLUMNS, Trace
 from hab_trainer.storage import read_json, write_json
-from hab_trainer.text.effort import rows_per_trace
+from hab_trainer.text.effort import LINES, rows_per_trace
 from hab_trainer.trainer.base import HABTrainer, StateDict, Totals, keep_out_of_saves
 from hab_trainer.trainer.configs import BudgetConfig
 from hab_trainer.trainer.optimizer import separate_group
@@ -73,8 +73,7 @@ class BudgetTrainer(HABTrainer):
         num_items_in_batch: Tensor | None = None,
     ) -> Tensor | tuple[Tensor, dict[str, Tensor]]:
         args = self.args
-        rows = zip(*(unpad(inputs, column) for column in TRACE_COLUMNS), strict=True)
-        batch = self.scored([Trace.from_row(dict(zip(TRACE_COLUMNS, row, strict=True))) for row in rows])
+        batch = self.scored(_traces_in(inputs))
 
         difficulty = self.budgeter.head(batch.states, batch.mask)
         retention = self.controller.correct(self.budgeter.allocator(difficulty * (args.allocation == "learned")))
@@ -89,9 +88,8 @@ class BudgetTrainer(HABTrainer):
         efficiency = losses.efficiency_loss(retention, batch.mask)
         pareto = losses.pareto_loss(quality, efficiency, weight)
         ranking = losses.ranking_loss(difficulty, batch.perplexity, batch.mask, args.margin, args.pair_epsilon)
-        loss = self.mean_loss(
-            args.ranking_weight * ranking + args.pareto_weight * pareto, prediction, num_items_in_batch
-        )
+        joint = args.ranking_weight * ranking + args.pareto_weight * pareto
+        loss = self.mean_loss(joint, inputs, prediction, num_items_in_batch)
 
         self.tally(
             quality_loss=quality,
@@ -104,6 +102,18 @@ class BudgetTrainer(HABTrainer):
         )
         self._count_tokens(batch, difficulty, retention, is_low, pruned, prediction)
         return (loss, full_logits(model, pruned.examples)) if return_outputs else loss
+
+    def row_weights(self, inputs: StateDict) -> Tensor:
+        """The tokens that each row keeps at the target, as a step's total is needed before any row is pruned.
+
+        If rows counted alike, a token of a short reply would count for more, and the model would learn to rush.
+        """
+        args = self.args
+        if args.quality_reduction == "sum":
+            return super().row_weights(inputs)
+        counts = [(t.is_reply.sum(), protected_tokens(t, args.pruning_unit).sum()) for t in _traces_in(inputs)]
+        whole, protected = torch.tensor(counts, dtype=torch.float32).T
+        return protected.maximum(whole * (args.target_retention or 1))
 
     def scored(self, traces: Sequence[Trace]) -> Batch:
         """The traces with their stored scores or, if any process lacks some, with fresh ones."""
@@ -208,7 +218,8 @@ class BudgetTrainer(HABTrainer):
 
     def saved_config(self, is_checkpoint: bool) -> SavedConfig:
         scheme = str(self.router.scheme) if self.router and not is_checkpoint else None
-        return SavedConfig("budget", self.base_model_name, scheme, self.args.effort)
+        effort = self.args.effort
+        return SavedConfig("budget", self.base_model_name, scheme, effort, LINES if effort else None)
 
     def training_record(self) -> TrainingRecord:
         own, router = super().training_record(), TrainingRecord.load(self.router.folder) if self.router else None
@@ -294,6 +305,11 @@ class BudgetTrainer(HABTrainer):
                 target,
                 tokens["protected"] / tokens["total"],
             )
+
+
+def _traces_in(inputs: StateDict) -> list[Trace]:
+    rows = zip(*(unpad(inputs, column) for column in TRACE_COLUMNS), strict=True)
+    return [Trace.from_row(dict(zip(TRACE_COLUMNS, row, strict=True))) for row in rows]
 
 
 def _traces_of(dataset: Rows | None) -> Iterator[Trace]:

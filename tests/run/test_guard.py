@@ -122,11 +122,10 @@ def test_two_ranks_under_zero3_go_through_the_guard(flags, tmp_path):
     assert len(report(tmp_path)["validation"]) == 5
 
 
-def test_on_a_cpu_efforts_go_one_by_one_and_only_large_batches_recompute(monkeypatch):
+def test_on_a_cpu_rows_go_one_by_one_and_only_large_batches_recompute(monkeypatch):
     monkeypatch.setattr(stage, "must_use_cpu", lambda: True)
     monkeypatch.setattr(stage, "has_fast_bf16", lambda device: False)
     rows, small = ["a" * 2000], {"activation_checkpointing": False}
-    one_by_one = {"effort": "low", "per_device_train_batch_size": 1, "gradient_accumulation_steps": 8}
-    assert stage.fitted_to_cpu({"effort": "low"}, rows) == small | one_by_one
-    for chosen in ({}, {"effort": "low", "gradient_accumulation_steps": 2}):
-        assert stage.fitted_to_cpu(chosen, rows) == chosen
+    one_by_one = {"per_device_train_batch_size": 1, "gradient_accumulation_steps": 8}
+    assert stage.fitted_to_cpu({}, rows) == small | one_by_one
+    assert stage.fitted_to_cpu({"gradient_accumulation_steps": 2}, rows) == {"gradient_accumulation_steps": 2}

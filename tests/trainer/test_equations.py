@@ -76,7 +76,10 @@ def test_the_default_loss_is_the_documented_one(budget_trainer, path):
             trainer.model, trainer.budgeter, row["input_ids"], steps_of(row), trainer.args, choose
         )
 
-    assert_same_loss_and_gradients(trainer, rows, list(map(plain, rows)))
+    lengths = np.array([sum(map(len, steps_of(row))) for row in rows])
+    assert len(set(lengths)) > 1
+    weighted = [float(weight) * plain(row) for weight, row in zip(lengths / lengths.mean(), rows, strict=True)]
+    assert_same_loss_and_gradients(trainer, rows, weighted)
 
 
 @pytest.mark.parametrize("path", FAST_PATHS, ids=str)
@@ -98,10 +101,20 @@ def test_the_router_loss_is_weighted_cross_entropy(router_trainer, path):
 
 @pytest.mark.parametrize("recipe", [{}, PAPER | {"learning_rate": 1e-2}], ids=["default", "paper"])
 def test_every_trainable_part_moves(budget_trainer, recipe):
-    trainer = budget_trainer(**recipe | {"weight_decay": 0.0})
+    # Over more steps a weight could come back to where it began.
+    trainer = budget_trainer(**recipe | {"weight_decay": 0.0, "max_steps": 2})
     before = toy.trainable(trainer)
     trainer.train()
     moved = {name: (weight - before[name]).abs().max() for name, weight in toy.trainable(trainer).items()}
     assert {"budgeter.head.weight", "budgeter.allocator.bias", "budgeter.allocator.log_scale"} < moved.keys()
     assert any("lora_B" in name for name in moved)
     assert min(moved.values()) > 1e-3
+
+
+def test_a_row_counts_by_the_tokens_that_it_keeps_at_the_target(budget_trainer):
+    trainer = budget_trainer(target_retention=0.01)
+    inputs = collate(trainer.train_dataset.to_list())
+    batch = trainer.scored(list(map(Trace.from_row, trainer.train_dataset)))
+    kept = batch.count(trainer.pruner(batch, torch.zeros_like(batch.lengths)).keep)
+    assert trainer.row_weights(inputs).tolist() == kept.tolist()
+    assert budget_trainer(target_retention=1.0).row_weights(inputs).tolist() == batch.lengths.sum(1).tolist()
