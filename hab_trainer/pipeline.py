@@ -126,7 +126,7 @@ class HABPipeline:
         if effort and self.effort is None:
             raise InputError("This model was trained without an effort dial, so `effort` means nothing to it.")
         # A question may end in an effort's instruction, as it would for any other client.
-        asked = [split_effort(question, self._dial.lines if self._dial else {}) for question in questions]
+        asked = [split_effort(question) if self._dial else (question, None) for question in questions]
         depths: Sequence[str | None] = [depth] * len(asked)
         if self.scheme and not depth:
             depths = self.route([question for question, _ in asked])

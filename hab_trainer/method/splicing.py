@@ -7,10 +7,10 @@ from transformers import PreTrainedTokenizerBase
 
 from hab_trainer.method.trace import Ints, Mask, Trace
 from hab_trainer.text.connectives import is_connective, takes_a_capital
-from hab_trainer.text.thinking import OPEN
+from hab_trainer.text.thinking import THINK_TAG
 
 _PART_OF_A_CHARACTER = "\ufffd"
-_OPENING_TOKENS = 24  # Enough for a think tag, a connective and the two words after it.
+_OPENING_TOKENS = 24  # Enough for think tags, a connective and the two words after it.
 
 
 class Splicer:
@@ -64,7 +64,7 @@ class Splicer:
         for start in np.flatnonzero(trace.is_reply[1:] & ~trace.is_reply[:-1]) + 1:
             kept = places[places.searchsorted(start) :][:_OPENING_TOKENS]
             before, after = np.split(kept, [np.count_nonzero(kept - start == np.arange(len(kept)))])
-            if not len(after) or self.decode(trace.input_ids[before].tolist()).strip() not in ("", OPEN):
+            if not len(after) or THINK_TAG.sub("", self.decode(trace.input_ids[before].tolist())).strip():
                 continue
             word, rest = np.split(after, [np.count_nonzero(trace.word[after] == trace.word[after[0]])])
             first, following = (self.decode(trace.input_ids[part].tolist()) for part in (word, rest))

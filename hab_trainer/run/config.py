@@ -17,6 +17,8 @@ TRAINING_DEFAULTS: dict[str, Any] = {
     "learning_rate": 3e-4,
     "num_train_epochs": 2.0,
     "warmup_steps": 0.05,
+    # Length says much about a problem's depth, so batches of like length would each pull the model one way.
+    "train_sampling_strategy": "random",
     "save_steps": 100,
     "save_total_limit": 2,
 }

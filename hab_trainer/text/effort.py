@@ -28,10 +28,12 @@ def check_effort(effort: str | None) -> None:
         raise InputError(f"`effort` must be one of {', '.join(EFFORTS)}, got {effort!r}.")
 
 
-def split_effort(user_turn: str, lines: Mapping[str, str] = LINES) -> tuple[str, str | None]:
+def split_effort(user_turn: str) -> tuple[str, str | None]:
     """The text without a last line that asks for an effort, and that effort."""
     question, _, last = user_turn.rstrip().rpartition("\n")
-    named = [effort for effort, line in lines.items() if question.strip() and line == last.strip()]
+    named = [
+        effort for effort in EFFORTS if question.strip() and last.strip() in (LINES[effort], FORMAT_2_LINES[effort])
+    ]
     return (question.rstrip(), named[0]) if named else (user_turn, None)
 
 

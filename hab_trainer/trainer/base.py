@@ -282,7 +282,7 @@ class HABTrainer(SFTTrainer):
         return sampler
 
     def _get_num_items_in_batch(self, batch_samples: list[StateDict], device: torch.device) -> Tensor:
-        weight = torch.tensor(sum(float(self.row_weights(batch).sum()) for batch in batch_samples), device=device)
+        weight = torch.tensor(float(sum(self.row_weights(batch).sum() for batch in batch_samples)), device=device)
         # Gradients are averaged over the processes, so each divides by their mean weight.
         return self.accelerator.reduce(weight, "mean") if self.args.average_tokens_across_devices else weight
 

@@ -107,6 +107,7 @@ class BudgetTrainer(HABTrainer):
         """The tokens that each row keeps at the target, as a step's total is needed before any row is pruned.
 
         If rows counted alike, a token of a short reply would count for more, and the model would learn to rush.
+        Higher efforts weigh as the low one does, so that their longer replies do not swamp it.
         """
         args = self.args
         if args.quality_reduction == "sum":

@@ -74,6 +74,15 @@ def test_inspect_shows_what_is_dropped(hab, model, tmp_path, request):
     assert "~~" in hab(*command)[1]
 
 
+def test_inspect_strikes_out_a_word_that_would_dangle(hab, toy_model, tmp_path):
+    row = {"prompt": "What is 3 times 4?", "completion": "We multiply them.\n\nSo, it is 3 * 4 = 12."}
+    write_jsonl(tmp_path / "rows.jsonl", [row])
+    command = ["inspect", "--model", toy_model, "--dataset", tmp_path / "rows.jsonl", "--retention", 0.1, "--json"]
+    (shown,) = lines(hab(*command)[1])
+    assert shown["pruned"] == "It is 3 * 4 = 12."
+    assert shown["steps"][1]["spans"][0] == {"text": "So,", "kept": False}
+
+
 def test_export_writes_a_plain_model_that_answers_alike(hab, hab_folder, tmp_path):
     assert hab("export", "--model", hab_folder, "--output_dir", tmp_path / "merged")[0] == 0
     assert not (tmp_path / "merged/adapter_config.json").exists()

@@ -99,6 +99,7 @@ def test_every_trained_reply_follows_its_efforts_instruction_once(budget_trainer
     trainer = budget_trainer({"train_dataset": Dataset.from_list([{"messages": first + logged}])}, effort="low")
     medium = trainer.text_tokenizer.decode(trainer.train_dataset[1]["input_ids"])
     assert (medium.count("Show the working."), medium.count("Explain each")) == (2, 0)
+    assert question_mark("Why?\nBe fairly brief.") == question_mark("Why?")
     assert question_mark(logged[0]["content"]) == question_mark(second[0]["content"])
 
 
