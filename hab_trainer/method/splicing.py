@@ -30,6 +30,9 @@ class Splicer:
         keep, capitals = self._without_dangling_words(trace, keep)
         kept = np.flatnonzero(keep)
         tokens = {place: [token] for place, token in zip(kept.tolist(), trace.input_ids[kept].tolist(), strict=True)}
+        for place in capitals:
+            text = self.decode(tokens[place])
+            tokens[place] = self.encode(text.replace(text.strip(), text.strip().capitalize()))
         for cut in np.flatnonzero(np.diff(kept) > 1):
             left, right = int(kept[cut]), int(kept[cut + 1])
             dropped = self.decode(trace.input_ids[left + 1 : right].tolist())
@@ -43,8 +46,7 @@ class Splicer:
                 indent = ""
             after = self.decode(tokens[right])
             if after.strip() or after == " ":
-                word = after.lstrip(" ")
-                respelled = self._respell(tokens[right], indent + (word.capitalize() if right in capitals else word))
+                respelled = self._respell(tokens[right], indent + after.lstrip(" "))
                 tokens[right] = tokens[right] if respelled is None else respelled
         input_ids = np.array([token for ids in tokens.values() for token in ids], dtype=np.int64)
         return input_ids, np.repeat(kept, [len(ids) for ids in tokens.values()])
@@ -70,7 +72,8 @@ class Splicer:
             first, following = (self.decode(trace.input_ids[part].tolist()) for part in (word, rest))
             if is_connective(first.strip(), following):
                 keep[word] = False
-                capitals += [int(rest[0])] * takes_a_capital(following)
+                if takes_a_capital(following):
+                    capitals.append(next(int(place) for place in rest if self.decode([trace.input_ids[place]]).strip()))
         return keep, capitals
 
     def _respell(self, ids: list[int], text: str) -> list[int] | None:

@@ -80,7 +80,7 @@ def test_inspect_strikes_out_a_word_that_would_dangle(hab, toy_model, tmp_path):
     command = ["inspect", "--model", toy_model, "--dataset", tmp_path / "rows.jsonl", "--retention", 0.1, "--json"]
     (shown,) = lines(hab(*command)[1])
     assert shown["pruned"] == "It is 3 * 4 = 12."
-    assert shown["steps"][1]["spans"][0] == {"text": "So,", "kept": False}
+    assert [span["text"].strip() for span in shown["steps"][1]["spans"] if not span["kept"]] == ["So,"]
 
 
 def test_export_writes_a_plain_model_that_answers_alike(hab, hab_folder, tmp_path):
