@@ -28,7 +28,7 @@ from hab_trainer.method.scoring import Scores, score_traces, with_random_scores
 from hab_trainer.method.splicing import Splicer
 from hab_trainer.method.trace import TRACE_COLUMNS, Trace
 from hab_trainer.storage import read_json, write_json
-from hab_trainer.text.effort import LINES, rows_per_trace
+from hab_trainer.text.effort import rows_per_trace
 from hab_trainer.trainer.base import HABTrainer, StateDict, Totals, keep_out_of_saves
 from hab_trainer.trainer.configs import BudgetConfig
 from hab_trainer.trainer.optimizer import separate_group
@@ -219,8 +219,7 @@ class BudgetTrainer(HABTrainer):
 
     def saved_config(self, is_checkpoint: bool) -> SavedConfig:
         scheme = str(self.router.scheme) if self.router and not is_checkpoint else None
-        effort = self.args.effort
-        return SavedConfig("budget", self.base_model_name, scheme, effort, LINES if effort else None)
+        return SavedConfig("budget", self.base_model_name, scheme, self.args.effort)
 
     def training_record(self) -> TrainingRecord:
         own, router = super().training_record(), TrainingRecord.load(self.router.folder) if self.router else None

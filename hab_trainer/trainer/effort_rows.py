@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from hab_trainer.storage import fingerprint
-from hab_trainer.text.effort import EFFORTS, LINES, split_effort
+from hab_trainer.text.effort import EFFORTS, split_effort
 from hab_trainer.text.prompts import Messages, with_instruction
 
 
@@ -22,7 +22,7 @@ def at_each_effort(
 
 def _efforts_of(row: dict[str, Any], unnamed: str | None) -> Iterator[dict[str, Any]]:
     asking = "prompt" if "completion" in row else "messages"
-    versions: list[dict[str, Any]] = [{"restored": share} for share in EFFORTS.values()]
+    versions: list[dict[str, Any]] = [{"restored": effort.restored} for effort in EFFORTS.values()]
     if row.get("detailed"):
         # The whole reply moves down to medium.
         detailed = [{"role": "assistant", "content": row["detailed"]}]
@@ -35,7 +35,7 @@ def _efforts_of(row: dict[str, Any], unnamed: str | None) -> Iterator[dict[str, 
 def _with_effort(turns: Messages, effort: str | None, every_turn: bool) -> Messages:
     """Any effort that a question asks for gives way to this one."""
     asked = [index for index, turn in enumerate(turns) if turn["role"] == "user" and isinstance(turn["content"], str)]
-    instruction, turns = LINES[effort] if effort else None, list(turns)
+    instruction, turns = EFFORTS[effort].instruction if effort else None, list(turns)
     for index in asked if every_turn else asked[-1:]:
         question, _ = split_effort(turns[index]["content"])
         turns[index] = {**turns[index], "content": with_instruction(question, instruction)}

@@ -12,7 +12,7 @@ from hab_trainer.data.datasets import longest_solutions
 from hab_trainer.data.training_record import question_mark
 from hab_trainer.method.losses import at_effort
 from hab_trainer.method.trace import Trace
-from hab_trainer.text.effort import EFFORTS, LINES
+from hab_trainer.text.effort import EFFORTS
 from tests import toy
 
 QUESTIONS = [problem["question"] for problem in toy.PROBLEMS[:6]]
@@ -24,7 +24,7 @@ def mean_tokens(solutions):
 
 def test_efforts_give_back_a_share_of_what_is_pruned_and_only_low_trains_the_allocator():
     retention = torch.full((3, 1), 0.4, requires_grad=True)
-    raised = at_effort(retention, torch.tensor(list(EFFORTS.values())))
+    raised = at_effort(retention, torch.tensor([effort.restored for effort in EFFORTS.values()]))
     raised.sum().backward()
     assert raised.flatten().tolist() == pytest.approx([0.4, 0.7, 1])
     assert retention.grad.flatten().tolist() == [1, 0, 0]
@@ -49,13 +49,13 @@ def test_one_training_gives_three_efforts_and_the_bare_question_gets_its_own(bud
     assert 1.1 * tokens["low"] < tokens["medium"] < tokens["high"] / 1.1
     assert mean_tokens(pipeline(QUESTIONS, max_new_tokens=200)) == tokens[bare]
     assert pipeline.plan(["Why?"], effort=bare)[0][1].prompt[0]["content"] == "Why?"
-    assert pipeline.plan(["Why?\nShow the working."]) == pipeline.plan(["Why?"], effort="medium")
+    assert pipeline.plan(["Why?\nBe fairly brief."]) == pipeline.plan(["Why?"], effort="medium")
 
     _, out, _ = hab("generate", "--model", tmp_path / "hab", "--effort", "medium", "--json", *QUESTIONS)
     assert fmean(json.loads(line)["num_tokens"] for line in out.splitlines()) == pytest.approx(
         tokens["medium"], rel=0.1
     )
-    assert all(line in (tmp_path / "hab/README.md").read_text() for line in LINES.values())
+    assert all(effort.instruction in (tmp_path / "hab/README.md").read_text() for effort in EFFORTS.values())
 
 
 def test_with_a_dial_the_low_effort_reaches_the_target_retention(budget_trainer):
@@ -89,7 +89,7 @@ def test_every_form_of_chat_gets_the_efforts_after_its_depth(budget_trainer, rou
     trainer = budget_trainer({"train_dataset": dataset}, effort="low", router=router_folder, instruction_share=1.0)
     prepared = list(trainer.train_dataset)
     assert [row["restored"] for row in prepared] == [0, 0.5, 1] * 4
-    assert " steps.\nShow the working.<|im_end|>" in trainer.text_tokenizer.decode(prepared[1]["input_ids"])
+    assert " steps.\nBe fairly brief.<|im_end|>" in trainer.text_tokenizer.decode(prepared[1]["input_ids"])
     assert trainer.train().training_loss > 0
 
 
@@ -98,8 +98,7 @@ def test_every_trained_reply_follows_its_efforts_instruction_once(budget_trainer
     logged = [{"role": "user", "content": f"{second[0]['content']}\nExplain each step in full."}, second[1]]
     trainer = budget_trainer({"train_dataset": Dataset.from_list([{"messages": first + logged}])}, effort="low")
     medium = trainer.text_tokenizer.decode(trainer.train_dataset[1]["input_ids"])
-    assert (medium.count("Show the working."), medium.count("Explain each")) == (2, 0)
-    assert question_mark("Why?\nBe fairly brief.") == question_mark("Why?")
+    assert (medium.count("Be fairly brief."), medium.count("Explain each")) == (2, 0)
     assert question_mark(logged[0]["content"]) == question_mark(second[0]["content"])
 
 
@@ -133,19 +132,6 @@ def test_a_model_saved_in_format_1_opens_without_a_dial(hab_folder, tmp_path):
     (folder / "hab_config.json").write_text(json.dumps(old))
     ((_, request),) = HABPipeline.from_pretrained(folder).plan(["Why?"])
     assert request.prompt[0]["content"].endswith(" steps.")
-
-
-def test_a_dial_saved_in_format_2_is_asked_in_the_words_that_it_was_trained_on(hab_folder, hab, tmp_path):
-    folder = shutil.copytree(hab_folder, tmp_path / "old")
-    saved = json.loads((folder / "hab_config.json").read_text())
-    old = {"format_version": 2, "effort": "low", **{key: saved[key] for key in ("kind", "base_model", "depth_scheme")}}
-    (folder / "hab_config.json").write_text(json.dumps(old))
-    assert hab("export", "--model", folder, "--output_dir", tmp_path / "merged")[0] == 0
-    for model in (folder, tmp_path / "merged"):
-        pipeline = HABPipeline.from_pretrained(model)
-        plan = pipeline.plan(["Why?"], effort="medium")
-        assert plan[0][1].prompt[0]["content"].endswith(" steps.\nBe fairly brief.")
-        assert pipeline.plan(["Why?\nBe fairly brief."]) == plan
 
 
 def test_a_detailed_reply_is_the_high_effort_and_moves_the_whole_one_down(budget_trainer):
