@@ -43,7 +43,7 @@ logger = logging.getLogger(__name__)
 SLOPE_BOUNDS = (0.1, 2.0)
 # Each logged metric is the ratio of two tallies.
 _METRICS = {
-    **{name: (name, "rows") for name in ("quality_loss", "efficiency_loss", "pareto_loss", "ranking_loss")},
+    **{name: (name, "weight") for name in ("quality_loss", "efficiency_loss", "pareto_loss", "ranking_loss")},
     "slope": ("slope", "probed_rows"),
     "efficiency_weight": ("efficiency_weight", "rows"),
     "retention_asked": ("asked", "total"),
@@ -91,11 +91,12 @@ class BudgetTrainer(HABTrainer):
         joint = args.ranking_weight * ranking + args.pareto_weight * pareto
         loss = self.mean_loss(joint, inputs, prediction, num_items_in_batch)
 
+        row_weights = self.row_weights(inputs).to(quality.device)
         self.tally(
-            quality_loss=quality,
-            efficiency_loss=efficiency,
-            pareto_loss=pareto,
-            ranking_loss=ranking,
+            quality_loss=row_weights * quality,
+            efficiency_loss=row_weights * efficiency,
+            pareto_loss=row_weights * pareto,
+            ranking_loss=row_weights * ranking,
             slope=probe.slope,
             probed_rows=probe.measured,
             efficiency_weight=weight,

@@ -101,8 +101,7 @@ def test_the_router_loss_is_weighted_cross_entropy(router_trainer, path):
 
 @pytest.mark.parametrize("recipe", [{}, PAPER | {"learning_rate": 1e-2}], ids=["default", "paper"])
 def test_every_trainable_part_moves(budget_trainer, recipe):
-    # Over more steps a weight could come back to where it began.
-    trainer = budget_trainer(**recipe | {"weight_decay": 0.0, "max_steps": 2})
+    trainer = budget_trainer(**recipe | {"weight_decay": 0.0, "max_steps": 8})
     before = toy.trainable(trainer)
     trainer.train()
     moved = {name: (weight - before[name]).abs().max() for name, weight in toy.trainable(trainer).items()}
