@@ -158,14 +158,12 @@ class HABTrainer(SFTTrainer):
     def formatting_func(self) -> Callable[[dict[str, Any]], str] | None:
         return self._formatting_func
 
-    def mean_loss(
-        self, losses: Tensor, inputs: StateDict, prediction: Prediction, step_weight: Tensor | None
-    ) -> Tensor:
+    def mean_loss(self, losses: Tensor, weights: Tensor, prediction: Prediction, step_weight: Tensor | None) -> Tensor:
         """This batch's part of the weighted mean over all rows of the optimiser step, on all processes."""
         if self.aux_loss_enabled:
             self.tally(aux_loss=prediction.output.aux_loss.expand(len(losses)))
             losses = losses + self.router_aux_loss_coef * prediction.output.aux_loss
-        weights, tokens = self.row_weights(inputs).to(losses.device), torch.tensor(list(map(len, prediction.hidden)))
+        weights, tokens = weights.to(losses.device), torch.tensor(list(map(len, prediction.hidden)))
         self.tally(loss=weights * losses, weight=weights, rows=torch.ones_like(losses), tokens=tokens)
         return (weights * losses).sum() / (weights.sum() if step_weight is None else step_weight)
 

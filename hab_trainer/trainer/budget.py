@@ -89,9 +89,9 @@ class BudgetTrainer(HABTrainer):
         pareto = losses.pareto_loss(quality, efficiency, weight)
         ranking = losses.ranking_loss(difficulty, batch.perplexity, batch.mask, args.margin, args.pair_epsilon)
         joint = args.ranking_weight * ranking + args.pareto_weight * pareto
-        loss = self.mean_loss(joint, inputs, prediction, num_items_in_batch)
-
         row_weights = self.row_weights(inputs).to(quality.device)
+        loss = self.mean_loss(joint, row_weights, prediction, num_items_in_batch)
+
         self.tally(
             quality_loss=row_weights * quality,
             efficiency_loss=row_weights * efficiency,

@@ -46,7 +46,7 @@ class RouterTrainer(HABTrainer):
             losses = losses * logits.detach().softmax(1).gather(1, depths[:, None])[:, 0]
         guesses = logits.argmax(1)
         self.tally(**{f"{true} as {guess}": (depths == true) & (guesses == guess) for true, guess in _OUTCOMES})
-        loss = self.mean_loss(losses, inputs, prediction, num_items_in_batch)
+        loss = self.mean_loss(losses, self.row_weights(inputs), prediction, num_items_in_batch)
         return (loss, {"logits": logits, "labels": depths}) if return_outputs else loss
 
     def summarise(self, totals: Totals) -> dict[str, float]:
