@@ -18,6 +18,7 @@ SETTINGS = {
     "max_new_tokens": 192,
     "learning_rate": 1e-3,
     "num_train_epochs": 4,
+    "effort": "none",
     "difficulty_samples": 0,
     "router_num_train_epochs": 2,
 }

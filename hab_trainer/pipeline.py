@@ -16,11 +16,19 @@ from hab_trainer.method.loading import load_model, load_tokenizer
 from hab_trainer.method.local import LocalSampler
 from hab_trainer.method.merging import AdapterSwitch, can_share_a_base
 from hab_trainer.method.routing import predict_depths
-from hab_trainer.method.saved import ROUTER_FOLDER, SavedConfig, base_revision, is_adapter, locate, saved_scheme
+from hab_trainer.method.saved import (
+    ROUTER_FOLDER,
+    SavedConfig,
+    base_revision,
+    is_adapter,
+    locate,
+    saved_dial,
+    saved_scheme,
+)
 from hab_trainer.method.server import ServedModel, Server
 from hab_trainer.text.answers import extract_answer
 from hab_trainer.text.depth import DepthScheme
-from hab_trainer.text.effort import check_effort, split_effort, steering
+from hab_trainer.text.effort import Dial, check_effort, split_effort, steering
 from hab_trainer.text.prompts import build_prompt
 
 Router = Callable[[Sequence[str]], list[str]]
@@ -44,12 +52,13 @@ class HABPipeline:
         router: Router | None,
         scheme: DepthScheme | None,
         max_new_tokens: int = MAX_NEW_TOKENS,
-        effort: str | None = None,
+        dial: Dial | None = None,
     ) -> None:
-        self.effort = effort  # The default. None if the model has no effort dial.
+        self.effort = dial.default if dial else None
         self.max_new_tokens = max_new_tokens
         self.load_sampler = load_sampler
         self.scheme = scheme
+        self._dial = dial
         self._router = router
         # Router and adapter take turns on one model.
         self._lock = threading.RLock()
@@ -80,7 +89,7 @@ class HABPipeline:
             router = _add_router(switch, folder / ROUTER_FOLDER, model_kwargs)
         elif scheme:
             router = _load_router(folder / ROUTER_FOLDER, model_kwargs)
-        return cls(lambda: sampler, router, scheme, token_cap(tokenizer), config.effort if config else None)
+        return cls(lambda: sampler, router, scheme, token_cap(tokenizer), saved_dial(config))
 
     @classmethod
     def from_server(
@@ -94,10 +103,10 @@ class HABPipeline:
         """Send both calls to an OpenAI-compatible server that holds the adapters of `name` under these names."""
         folder = locate(name, with_weights=False)
         config = SavedConfig.load(folder)
-        scheme, effort = saved_scheme(config), config.effort if config else None
+        scheme = saved_scheme(config)
         server, tokenizer = Server(base_url, api_key or os.environ.get("HAB_API_KEY")), load_tokenizer(str(folder))
         sampler, router = (ServedModel(server, served, tokenizer) for served in (served_model, served_router))
-        return cls(lambda: sampler, router.route if scheme else None, scheme, token_cap(tokenizer), effort)
+        return cls(lambda: sampler, router.route if scheme else None, scheme, token_cap(tokenizer), saved_dial(config))
 
     def route(self, questions: Sequence[str]) -> list[str]:
         """The depth of each question: "short", "medium" or "long"."""
@@ -117,12 +126,12 @@ class HABPipeline:
         if effort and self.effort is None:
             raise InputError("This model was trained without an effort dial, so `effort` means nothing to it.")
         # A question may end in an effort's instruction, as it would for any other client.
-        asked = [split_effort(question) if self.effort else (question, None) for question in questions]
+        asked = [split_effort(question) if self._dial else (question, None) for question in questions]
         depths: Sequence[str | None] = [depth] * len(asked)
         if self.scheme and not depth:
             depths = self.route([question for question, _ in asked])
         return [
-            (chosen, Request(build_prompt(question, steering(self.scheme, chosen, effort or named, self.effort))))
+            (chosen, Request(build_prompt(question, steering(self.scheme, chosen, effort or named, self._dial))))
             for (question, named), chosen in zip(asked, depths, strict=True)
         ]
 

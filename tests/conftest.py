@@ -103,8 +103,8 @@ def default_flags(toy_model, problems_file):
 
 @pytest.fixture(scope="session")
 def run_flags(default_flags):
-    """For a quicker run, with no figures by difficulty."""
-    return [*default_flags, "--difficulty_samples", "0"]
+    """For a quicker run, with no dial, guard or figures by difficulty."""
+    return [*default_flags, "--effort", "none", "--difficulty_samples", "0"]
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,7 @@
 """Train a peer as `hab run` trains Stage 2: the same LoRA, optimiser settings and checkpoints."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, fields
 from typing import Any
 
 from datasets import Dataset
@@ -32,9 +32,7 @@ def train_peer(
     rows = Dataset.from_list([encode_exchange(tokenizer, *exchange, ending) for exchange in exchanges])
     for column, values in (columns or {}).items():
         rows = rows.add_column(column, values)
-    # A peer's epoch has each row once, as HAB's has with no effort dial.
-    no_dial = replace(job.settings, training=job.settings.training | {"effort": None})
-    settings = {key: value for key, value in no_dial.budget_fields().items() if key in known} | changes
+    settings = {key: value for key, value in job.settings.budget_fields().items() if key in known} | changes
     key = stage_key(settings, job.model_key, asdict(job.settings.model), rows.to_list())
     folder = stage_folder(job.folder.work, f"{name}-{key}")
 

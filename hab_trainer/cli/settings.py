@@ -17,8 +17,8 @@ from hab_trainer.run.config import MODEL_DEFAULTS, OWNED_FIELDS, TRAINING_DEFAUL
 from hab_trainer.trainer.configs import BudgetConfig
 
 _EFFORT_HELP = (
-    "Train an effort dial, and the bare question at this effort: low, medium, high, or auto for the cheapest that "
-    "holds accuracy on validation problems. By default there is no dial."
+    "The effort of the bare question: low, medium, high, or auto for the cheapest that holds accuracy on validation "
+    "problems. none trains on pruned solutions alone, with no dial. (default: auto)"
 )
 _KEYWORDS = ("effort", "methods", "baseline", "depth_scheme")
 

@@ -15,7 +15,7 @@ from hab_trainer.method.generation import Decoding, Request, reads_system_turns,
 from hab_trainer.method.identity import loaded_identity, model_identity
 from hab_trainer.method.loading import load_tokenizer, processes
 from hab_trainer.method.local import load_sampler
-from hab_trainer.method.saved import SavedConfig, base_revision, locate, saved_scheme
+from hab_trainer.method.saved import SavedConfig, base_revision, locate, saved_dial, saved_scheme
 from hab_trainer.pipeline import HABPipeline
 from hab_trainer.storage import fingerprint, read_jsonl, write_jsonl
 from hab_trainer.text.answers import answer_part
@@ -43,7 +43,7 @@ class Subject:
         self.hub_kwargs: dict[str, Any] = {key: model_kwargs.get(key) for key in ("revision", "token")}
         self.folder = locate(self.name, with_weights=False, **self.hub_kwargs)
         self.config = config = SavedConfig.load(self.folder)
-        self.scheme, self.effort = saved_scheme(config), config.effort if config else None
+        self.scheme, self.dial = saved_scheme(config), saved_dial(config)
         self.tokenizer = load_tokenizer(str(self.folder), model_kwargs)
         self.base = config.base_model if config else str(self.name if on_hub else self.folder)
         # A trained repository's revision says nothing of its base model's.

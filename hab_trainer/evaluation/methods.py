@@ -21,7 +21,7 @@ def routed(
     """The router of `model`, by default the one evaluated, steers its adapter or else the base model."""
     subject, model = bench.subject, model or bench.subject.name
     routes = bench.route(questions, model)
-    instructions = [steering(subject.scheme, depth, effort, subject.effort) for depth, _ in routes]
+    instructions = [steering(subject.scheme, depth, effort, subject.dial) for depth, _ in routes]
     prompts = [build_prompt(*asked) for asked in zip(questions, instructions, strict=True)]
     pairs = zip(bench.ask(prompts, model if adapter else None), routes, strict=True)
     return [reply._replace(depth=depth).plus_seconds(seconds) for reply, (depth, seconds) in pairs]
@@ -54,6 +54,6 @@ def find_method(name: str, subject: Subject | None = None) -> Method:
         raise InputError(f'{subject.name} was not trained with HAB. Leave "{name}" out of `methods`.')
     if subject and name in _WITH_ROUTER and not subject.scheme:
         raise InputError(f'{subject.name} was trained without a router. Leave "{name}" out of `methods`.')
-    if subject and name in AT_EACH_EFFORT and not subject.effort:
+    if subject and name in AT_EACH_EFFORT and not subject.dial:
         raise InputError(f'{subject.name} was trained without an effort dial. Leave "{name}" out of `methods`.')
     return METHODS[name]

@@ -13,6 +13,7 @@ from peft import PeftConfig
 from hab_trainer.errors import InputError
 from hab_trainer.storage import read_json, replacing, write_json
 from hab_trainer.text.depth import DepthScheme
+from hab_trainer.text.effort import FORMAT_2_LINES, Dial
 
 CONFIG_FILE = "hab_config.json"
 BUDGETER_FILE = "budgeter.safetensors"
@@ -35,6 +36,7 @@ class SavedConfig:
     # For "budget", the scheme of the router in `ROUTER_FOLDER`, or None if there is no router.
     depth_scheme: str | None
     effort: str | None = None  # That of the bare question. None if the model has no effort dial.
+    effort_lines: dict[str, str] | None = None  # Format 2 has none.
 
     def save(self, folder: Path) -> None:
         write_json(folder / CONFIG_FILE, asdict(self))
@@ -47,6 +49,10 @@ class SavedConfig:
 
 def saved_scheme(config: SavedConfig | None) -> DepthScheme | None:
     return DepthScheme.parse(config.depth_scheme) if config and config.depth_scheme else None
+
+
+def saved_dial(config: SavedConfig | None) -> Dial | None:
+    return Dial(config.effort, config.effort_lines or FORMAT_2_LINES) if config and config.effort else None
 
 
 def repository_patterns(with_weights: bool = True) -> list[str]:

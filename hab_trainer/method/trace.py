@@ -45,11 +45,6 @@ class Trace:
     def key(self) -> str:
         return hashlib.sha256(self.input_ids.tobytes() + self.step.tobytes()).hexdigest()[:32]
 
-    @property
-    def reply_key(self) -> bytes:
-        """The same for one reply under any instruction."""
-        return hashlib.sha256(self.input_ids[self.is_reply].tobytes() + self.step[self.is_reply].tobytes()).digest()
-
     def per_step(self, values: NDArray[np.generic] | None = None) -> NDArray[np.float64]:
         """The sum of a per-token quantity over each step; by default, the steps' lengths."""
         weights = None if values is None else values[self.is_reply].astype(np.float64)

@@ -22,8 +22,6 @@ TRAINING_DEFAULTS: dict[str, Any] = {
     "save_steps": 100,
     "save_total_limit": 2,
 }
-# With the effort dial, an epoch goes through each trace three times.
-_DIAL_EPOCHS = 1.0
 MODEL_DEFAULTS: dict[str, Any] = {
     "use_peft": True,
     "lora_dropout": 0.0,
@@ -115,17 +113,17 @@ class Settings:
 
     @property
     def chooses_effort(self) -> bool:
-        return self.training.get("effort") == "auto"
+        return self.training.get("effort", "auto") == "auto"
 
     @property
     def has_dial(self) -> bool:
-        return bool(self.training.get("effort"))
+        return self.chooses_effort or bool(self.training["effort"])
 
     def budget_fields(self) -> dict[str, Any]:
         """Where the run chooses the effort, its first try."""
         chosen = {name: value for name, value in self.training.items() if name not in HUB_FIELDS}
         effort = chosen.pop("effort", None)
-        dial = {"effort": "low" if self.chooses_effort else effort, "num_train_epochs": _DIAL_EPOCHS} if effort else {}
+        dial = {"effort": "low" if self.chooses_effort else effort} if self.has_dial else {}
         return {**TRAINING_DEFAULTS, "seed": self.run.seed, **dial, **chosen}
 
     def router_fields(self) -> dict[str, Any]:

@@ -49,7 +49,7 @@ class Job:
         self.settings, self.config = settings, settings.run
         self.methods = {name: find_method(name) for name in self.config.methods or DEFAULT_METHODS}
         if self.methods.keys() & AT_EACH_EFFORT and not settings.has_dial:
-            raise InputError("`methods` names an effort, which needs a dial. Add `--effort auto`.")
+            raise InputError("`--effort none` trains no dial, so `methods` cannot name an effort.")
         self.grade = load_grader(self.config.grader)
         self.split = split_problems(self.config, settings.chooses_effort)
         if self.config.depth_labels == "solutions":

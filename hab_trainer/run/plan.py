@@ -37,7 +37,7 @@ class Plan:
 
     def describe(self) -> str:
         config, (train, validation, test) = self.config, map(len, self.split[:3])
-        efforts = "solutions at each effort" if self.budget_fields.get("effort") else "shortest solutions, pruned"
+        efforts = "solutions, for three efforts" if self.budget_fields.get("effort") else "shortest solutions, pruned"
         steps = [
             f"Sample {self.samples} solutions of each of {train} problems, of up to {config.max_new_tokens} tokens.",
             "Train the router on the solved problems.",

@@ -31,7 +31,7 @@ def split_problems(config: RunConfig, with_validation: bool) -> Split:
     train = _without(test, problems)
     if config.eval_dataset and train and (overlap := len(problems) - len(train)):
         logger.warning("%d problems of %s are test problems too, and are not trained on.", overlap, config.dataset)
-    validation = _validation(train, config) if with_validation else []
+    validation = _validation(train, config) if with_validation and len(train) > 1 else []
     if not (train := _without(validation, train)):
         raise InputError(f"{config.dataset} has no problem left to train on once others are set aside to test it.")
     identity = fingerprint([(problem.question, problem.answer) for problem in problems])

@@ -1,26 +1,27 @@
 """The effort dial: what each setting asks for, and how much text it is trained to write."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from hab_trainer.errors import InputError
 from hab_trainer.text.depth import DepthScheme
 
+# The share of what pruning would drop that stays.
+EFFORTS = {"low": 0.0, "medium": 0.5, "high": 1.0}
+# An untrained model must already order these as the efforts are ordered, with the bare question below medium. A short
+# training shortens all replies alike, and does not overturn what a line means.
+LINES = {"low": "Be as brief as you can.", "medium": "Show your working.", "high": "Explain each step in full."}
+FORMAT_2_LINES = LINES | {"medium": "Be fairly brief."}
 
-class Effort(NamedTuple):
-    instruction: str
-    restored: float  # The share of what pruning would drop that stays.
 
-
-# Saved models were trained on these words.
-EFFORTS = {
-    "low": Effort("Be as brief as you can.", 0.0),
-    "medium": Effort("Be fairly brief.", 0.5),
-    "high": Effort("Explain each step in full.", 1.0),
-}
+class Dial(NamedTuple):
+    default: str  # The effort of the bare question.
+    lines: Mapping[str, str]  # What the model was trained on.
 
 
 def rows_per_trace(bare_effort: str | None) -> int:
-    return len(EFFORTS) if bare_effort else 1
+    """With a dial, one row at the bare question's effort and one at another."""
+    return 2 if bare_effort else 1
 
 
 def check_effort(effort: str | None) -> None:
@@ -30,12 +31,14 @@ def check_effort(effort: str | None) -> None:
 
 def split_effort(user_turn: str) -> tuple[str, str | None]:
     """The text without a last line that asks for an effort, and that effort."""
-    question, _, line = user_turn.rstrip().rpartition("\n")
-    named = [name for name, effort in EFFORTS.items() if question.strip() and effort.instruction == line.strip()]
+    question, _, last = user_turn.rstrip().rpartition("\n")
+    named = [
+        effort for effort in EFFORTS if question.strip() and last.strip() in (LINES[effort], FORMAT_2_LINES[effort])
+    ]
     return (question.rstrip(), named[0]) if named else (user_turn, None)
 
 
-def steering(scheme: DepthScheme | None, depth: str | None, effort: str | None, default_effort: str | None) -> str:
+def steering(scheme: DepthScheme | None, depth: str | None, effort: str | None, dial: Dial | None) -> str:
     """The lines that follow a question: the depth's instruction, then the effort's. The default effort needs none."""
     lines = [scheme.instruction(depth)] if scheme and depth else []
-    return "\n".join([*lines, EFFORTS[effort].instruction] if effort and effort != default_effort else lines)
+    return "\n".join([*lines, dial.lines[effort]] if dial and effort and effort != dial.default else lines)

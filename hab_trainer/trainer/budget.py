@@ -28,7 +28,7 @@ from hab_trainer.method.scoring import Scores, score_traces, with_random_scores
 from hab_trainer.method.splicing import Splicer
 from hab_trainer.method.trace import TRACE_COLUMNS, Trace
 from hab_trainer.storage import read_json, write_json
-from hab_trainer.text.effort import rows_per_trace
+from hab_trainer.text.effort import LINES, rows_per_trace
 from hab_trainer.trainer.base import HABTrainer, StateDict, Totals, keep_out_of_saves
 from hab_trainer.trainer.configs import BudgetConfig
 from hab_trainer.trainer.optimizer import separate_group
@@ -89,7 +89,7 @@ class BudgetTrainer(HABTrainer):
         pareto = losses.pareto_loss(quality, efficiency, weight)
         ranking = losses.ranking_loss(difficulty, batch.perplexity, batch.mask, args.margin, args.pair_epsilon)
         joint = args.ranking_weight * ranking + args.pareto_weight * pareto
-        row_weights = self.row_weights(inputs).to(quality.device)
+        row_weights = self.row_weights(inputs)
         loss = self.mean_loss(joint, row_weights, prediction, num_items_in_batch)
 
         self.tally(
@@ -105,17 +105,7 @@ class BudgetTrainer(HABTrainer):
         return (loss, full_logits(model, pruned.examples)) if return_outputs else loss
 
     def row_weights(self, inputs: StateDict) -> Tensor:
-        """The tokens that each row keeps at the target, as a step's total is needed before any row is pruned.
-
-        If rows counted alike, a token of a short reply would count for more, and the model would learn to rush.
-        Higher efforts weigh as the low one does, so that their longer replies do not swamp it.
-        """
-        args = self.args
-        if args.quality_reduction == "sum":
-            return super().row_weights(inputs)
-        counts = [(t.is_reply.sum(), protected_tokens(t, args.pruning_unit).sum()) for t in _traces_in(inputs)]
-        whole, protected = torch.tensor(counts, dtype=torch.float32).T
-        return protected.maximum(whole * (args.target_retention or 1))
+        return inputs["weight"]
 
     def scored(self, traces: Sequence[Trace]) -> Batch:
         """The traces with their stored scores or, if any process lacks some, with fresh ones."""
@@ -212,20 +202,21 @@ class BudgetTrainer(HABTrainer):
         if args.fisher_refresh == "once":
             held_out = self.eval_dataset.values() if isinstance(self.eval_dataset, dict) else [self.eval_dataset]
             datasets = (self.train_dataset, *held_out)
-            pruned = [trace for dataset in datasets for trace in _pruned_traces(dataset)]
+            pruned = [trace for dataset in datasets for trace in _traces_of(dataset, _is_pruned)]
             batch_size, show = args.per_device_train_batch_size, self.is_world_process_zero() and not args.disable_tqdm
             self.scores.fill(pruned, self._score, batch_size, self.accelerator, show)
-            if args.effort:
-                self.scores.lend(pruned, (trace for dataset in datasets for trace in _traces_of(dataset)))
+            whole = (trace for dataset in datasets for trace in _traces_of(dataset, _is_whole))
+            self.scores.fill_blank(whole, self.model.get_output_embeddings().in_features)
 
     def saved_config(self, is_checkpoint: bool) -> SavedConfig:
         scheme = str(self.router.scheme) if self.router and not is_checkpoint else None
-        return SavedConfig("budget", self.base_model_name, scheme, self.args.effort)
+        effort = self.args.effort
+        return SavedConfig("budget", self.base_model_name, scheme, effort, LINES if effort else None)
 
     def training_record(self) -> TrainingRecord:
         own, router = super().training_record(), TrainingRecord.load(self.router.folder) if self.router else None
         once = self.args.fisher_refresh == "once"
-        traces = (_pruned_traces if once else _traces_of)(self.train_dataset)
+        traces = _traces_of(self.train_dataset, lambda restored: not once or _is_pruned(restored))
         scored = sum(len(trace.input_ids) for trace in traces) * (1 if once else math.ceil(self.state.epoch or 0))
         tokens = (own.tokens or 0) + TRAINED_TOKEN_COST * scored + ((router.tokens or 0) if router else 0)
         pruning = {
@@ -295,7 +286,7 @@ class BudgetTrainer(HABTrainer):
 
     def _warn_if_out_of_reach(self) -> None:
         tokens: Counter[str] = Counter()
-        for trace in _pruned_traces(self.train_dataset):
+        for trace in _traces_of(self.train_dataset, lambda restored: not restored):
             protected = protected_tokens(trace, self.args.pruning_unit)
             tokens.update(protected=int(protected.sum()), total=int(trace.is_reply.sum()))
         target = self.args.target_retention
@@ -313,11 +304,15 @@ def _traces_in(inputs: StateDict) -> list[Trace]:
     return [Trace.from_row(dict(zip(TRACE_COLUMNS, row, strict=True))) for row in rows]
 
 
-def _traces_of(dataset: Rows | None) -> Iterator[Trace]:
-    """A streaming dataset has none in advance: its rows are scored as they come."""
-    return map(Trace.from_row, dataset if isinstance(dataset, Dataset) else ())
+def _traces_of(dataset: Rows | None, is_wanted: Callable[[float], bool]) -> Iterator[Trace]:
+    """Those with a wanted `restored`. A streaming dataset has none in advance: its rows are scored as they come."""
+    rows = dataset if isinstance(dataset, Dataset) else ()
+    return (Trace.from_row(row) for row in rows if is_wanted(row["restored"]))
 
 
-def _pruned_traces(dataset: Rows | None) -> Iterator[Trace]:
-    """Those that are pruned to the target: one for each of the user's rows."""
-    return (Trace.from_row(row) for row in (dataset if isinstance(dataset, Dataset) else ()) if not row["restored"])
+def _is_pruned(restored: float) -> bool:
+    return restored < 1
+
+
+def _is_whole(restored: float) -> bool:
+    return restored == 1

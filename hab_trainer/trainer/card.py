@@ -8,10 +8,9 @@ from typing import Any
 
 from huggingface_hub import ModelCard, ModelCardData
 
-from hab_trainer.method.saved import SavedConfig
+from hab_trainer.method.saved import SavedConfig, saved_dial
 from hab_trainer.storage import keep_aside, replacing
 from hab_trainer.text.depth import DEPTHS, DepthScheme
-from hab_trainer.text.effort import EFFORTS
 from hab_trainer.text.prompts import ROUTING
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(?:/\w[\w.-]*)?")
@@ -103,11 +102,11 @@ def _on_depths(config: SavedConfig) -> str | None:
 
 
 def _on_efforts(config: SavedConfig) -> str | None:
-    if config.effort is None:
+    if not (dial := saved_dial(config)):
         return None
-    instructions = markdown_table([{"effort": name, "instruction": own.instruction} for name, own in EFFORTS.items()])
+    instructions = markdown_table([{"effort": name, "instruction": line} for name, line in dial.lines.items()])
     return (
-        f"The bare question gets {config.effort} effort. For another, pass `effort`, or end the prompt with its "
+        f"The bare question gets {dial.default} effort. For another, pass `effort`, or end the prompt with its "
         f"instruction on a new line:\n\n{instructions}"
     )
 

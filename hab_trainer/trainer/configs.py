@@ -97,7 +97,7 @@ class BudgetConfig(HABConfig):
         0.5, "With a router, the share of rows that get their depth's instruction. The rest teach the bare question."
     )
     effort: str | None = setting(
-        None, 'Train every row at each effort, and the bare question at this one: "low", "medium" or "high".'
+        None, 'Train an effort dial, and the bare question at this effort: "low", "medium" or "high".'
     )
     target_retention: float | None = setting(0.5, "The share of reply tokens to keep. None leaves it to the loss.")
     pruning_unit: PruningUnit = setting(

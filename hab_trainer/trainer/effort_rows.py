@@ -1,41 +1,56 @@
-"""Make a training row for each effort from one chat."""
+"""Make two training rows from one chat: one at the bare question's effort, and one at another."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
+from hab_trainer.data.exchanges import turn_text
 from hab_trainer.storage import fingerprint
-from hab_trainer.text.effort import EFFORTS, split_effort
+from hab_trainer.text.effort import EFFORTS, LINES, split_effort
 from hab_trainer.text.prompts import Messages, with_instruction
 
 
-def at_each_effort(
+def at_two_efforts(
     bare_effort: str, seed: int, batch: Mapping[str, list[Any]], indices: list[int]
 ) -> dict[str, list[Any]]:
-    """Each row's efforts stand side by side, with a column `restored`."""
-    rows: list[dict[str, Any]] = []
-    for index, values in zip(indices, zip(*batch.values(), strict=True), strict=True):
+    """Each row's two efforts stand side by side, with a column `restored`.
+
+    Where a model cannot yet tell the efforts apart it writes like most of its rows, so the bare question's has half.
+    """
+    rows = [dict(zip(batch, values, strict=True)) for values in zip(*batch.values(), strict=True)]
+    draws = [int(fingerprint(seed, index, "effort"), 16) for index in indices]
+    lower, higher = (effort for effort in EFFORTS if effort != bare_effort)
+    # The higher one goes to the rows that have most to show for it.
+    by_detail = sorted(range(len(rows)), key=lambda place: (_added_detail(rows[place]), draws[place]))
+    with_higher = set(by_detail[len(rows) // 2 :])
+    pairs = []
+    for place, (row, draw) in enumerate(zip(rows, draws, strict=True)):
         # The bare question's effort is named in a quarter of its rows, for the clients that do so.
-        unnamed = bare_effort if int(fingerprint(seed, index, "effort"), 16) % 4 else None
-        rows += _efforts_of(dict(zip(batch, values, strict=True)), unnamed)
-    return {column: [row[column] for row in rows] for column in (*batch, "restored")}
+        pairs.append(_at_effort(row, bare_effort, is_named=draw % 4 == 0))
+        pairs.append(_at_effort(row, higher if place in with_higher else lower, is_named=True))
+    return {column: [row[column] for row in pairs] for column in (*batch, "restored")}
 
 
-def _efforts_of(row: dict[str, Any], unnamed: str | None) -> Iterator[dict[str, Any]]:
+def _added_detail(row: Mapping[str, Any]) -> int:
+    if not row.get("detailed"):
+        return 0
+    return len(row["detailed"]) - sum(len(turn_text(turn)) for turn in row["completion"])
+
+
+def _at_effort(row: dict[str, Any], effort: str, is_named: bool) -> dict[str, Any]:
     asking = "prompt" if "completion" in row else "messages"
-    versions: list[dict[str, Any]] = [{"restored": effort.restored} for effort in EFFORTS.values()]
-    if row.get("detailed"):
-        # The whole reply moves down to medium.
-        detailed = [{"role": "assistant", "content": row["detailed"]}]
-        versions = [versions[0], versions[-1], versions[-1] | {"completion": detailed}]
-    for effort, version in zip(EFFORTS, versions, strict=True):
-        turns = _with_effort(row[asking], None if effort == unnamed else effort, asking == "messages")
-        yield row | version | {asking: turns}
+    turns = _with_effort(row[asking], effort if is_named else None, asking == "messages")
+    row = row | {asking: turns, "restored": EFFORTS[effort]}
+    if effort == "low" or not row.get("detailed"):
+        return row
+    # The whole reply moves down to medium.
+    detailed = {"completion": [{"role": "assistant", "content": row["detailed"]}]} if effort == "high" else {}
+    return row | {"restored": 1.0} | detailed
 
 
 def _with_effort(turns: Messages, effort: str | None, every_turn: bool) -> Messages:
     """Any effort that a question asks for gives way to this one."""
     asked = [index for index, turn in enumerate(turns) if turn["role"] == "user" and isinstance(turn["content"], str)]
-    instruction, turns = EFFORTS[effort].instruction if effort else None, list(turns)
+    instruction, turns = LINES[effort] if effort else None, list(turns)
     for index in asked if every_turn else asked[-1:]:
         question, _ = split_effort(turns[index]["content"])
         turns[index] = {**turns[index], "content": with_instruction(question, instruction)}

@@ -41,18 +41,12 @@ class ScoreCache(dict[str, Scores]):
         ]
         self.update(gather_object(scored))
 
-    def lend(self, scored: Sequence[Trace], others: Iterable[Trace]) -> None:
-        """Give each of `others` the scores of the same reply. A detailed one is never pruned, and gets blanks."""
-        lenders = {trace.reply_key: trace for trace in scored}
-        for other in (trace for trace in others if trace.key not in self):
-            fisher = torch.zeros(len(other.input_ids))
-            if lender := lenders.get(other.reply_key):
-                own = self[lender.key]
-                fisher[torch.from_numpy(other.is_reply)] = own.fisher[torch.from_numpy(lender.is_reply)]
-                self[other.key] = Scores(fisher, own.perplexity.clone(), own.states.clone())
-            else:
-                steps, like = len(other.per_step()), self[scored[0].key].states
-                self[other.key] = Scores(fisher, torch.ones(steps), like.new_zeros(steps, like.shape[1]))
+    def fill_blank(self, traces: Iterable[Trace], hidden_size: int) -> None:
+        """For traces that are never pruned, and so are not worth a pass."""
+        for trace in traces:
+            steps = len(trace.per_step())
+            blank = Scores(torch.zeros(len(trace.input_ids)), torch.ones(steps), torch.zeros(steps, hidden_size))
+            self.setdefault(trace.key, blank)
 
     def save(self, folder: Path) -> None:
         tensors = {f"{key}.{name}": tensor for key, scores in self.items() for name, tensor in scores._asdict().items()}

@@ -1,4 +1,4 @@
-"""`hab run --effort auto`: the effort dial, the accuracy guard and the figures by difficulty."""
+"""`hab run` with its defaults: the effort dial, the accuracy guard and the figures by difficulty."""
 
 import json
 import shutil
@@ -11,7 +11,7 @@ from hab_trainer.run import stage
 from hab_trainer.run.config import RunConfig
 from hab_trainer.run.guard import choose_effort
 from hab_trainer.run.split import split_problems
-from hab_trainer.storage import read_jsonl
+from hab_trainer.storage import read_jsonl, write_jsonl
 from tests import toy
 from tests.processes import python, ranks
 
@@ -23,14 +23,10 @@ def grade(completion, answer):
 
 
 @pytest.fixture(scope="module")
-def flags(default_flags):
-    return [*default_flags, "--effort", "auto"]
-
-
-@pytest.fixture(scope="module")
-def guarded(flags, tmp_path_factory):
+def guarded(default_flags, tmp_path_factory):
     folder = tmp_path_factory.mktemp("guarded")
-    assert main(["run", *flags, "--output_dir", str(folder), "--max_accuracy_loss", "0.99", "--grader", ANYTHING]) == 0
+    lenient = ["--max_accuracy_loss", "0.99", "--grader", ANYTHING]
+    assert main(["run", *default_flags, *lenient, "--output_dir", str(folder)]) == 0
     return folder
 
 
@@ -76,10 +72,10 @@ def test_where_every_effort_holds_the_default_saves_tokens(guarded):
     assert "4 validation problems" in (guarded / "report.html").read_text()
 
 
-def test_where_brevity_costs_accuracy_the_bare_question_gets_more_effort(hab, flags, guarded, tmp_path):
+def test_where_brevity_costs_accuracy_the_bare_question_gets_more_effort(hab, default_flags, guarded, tmp_path):
     folder = shutil.copytree(guarded, tmp_path / "run")
     (tmp_path / "grader.py").write_text(WANTS_DETAIL)
-    command = ["run", *flags, "--output_dir", folder, "--grader", f"{tmp_path}/grader.py:grade", "--json"]
+    command = ["run", *default_flags, "--output_dir", folder, "--grader", f"{tmp_path}/grader.py:grade", "--json"]
     status, out, _ = hab(*command, "--methods", "bare", "adapter_only", "effort_low")
     _, unsteered, low = map(json.loads, out.splitlines())
     assert status == 0
@@ -103,6 +99,12 @@ def test_a_small_run_validates_on_problems_that_it_would_not_use(problems_file):
     assert len(split.validation) == 3
 
 
+def test_a_lone_training_problem_is_not_spent_on_validation(tmp_path):
+    write_jsonl(tmp_path / "two.jsonl", toy.PROBLEMS[:2])
+    split = split_problems(RunConfig(model="m", dataset=str(tmp_path / "two.jsonl"), output_dir="o"), True)
+    assert list(map(len, split[:3])) == [1, 0, 1]
+
+
 def test_figures_by_difficulty_follow_the_base_models_solve_rate(toy_model, guarded, tmp_path):
     problems = [*toy.PROBLEMS[:6], *({**problem, "answer": "123456"} for problem in toy.PROBLEMS[6:8])]
     (row,) = evaluate(toy_model, problems, ["bare"], tmp_path, 200, difficulty_samples=4, dtype="float32")
@@ -115,9 +117,9 @@ def test_figures_by_difficulty_follow_the_base_models_solve_rate(toy_model, guar
         evaluate(toy_model, problems, ["effort_low"])
 
 
-def test_two_ranks_under_zero3_go_through_the_guard(flags, tmp_path):
+def test_two_ranks_under_zero3_go_through_the_guard(default_flags, tmp_path):
     sharded = ["--deepspeed", "ds_configs/zero3.json", "--max_steps", 4]
-    python(*ranks(2), "-m", "hab_trainer", "run", *flags, *sharded, "--output_dir", tmp_path)
+    python(*ranks(2), "-m", "hab_trainer", "run", *default_flags, *sharded, "--output_dir", tmp_path)
     assert HABPipeline.from_pretrained(tmp_path).effort == report(tmp_path)["effort"]
     assert len(report(tmp_path)["validation"]) == 5
 

@@ -30,7 +30,7 @@ def flags(run_flags):
 
 @pytest.fixture(scope="module")
 def guarded_flags(default_flags):
-    return [*default_flags, *SMALL_PIECES, "--effort", "auto", "--num_train_epochs", 3, "--difficulty_samples", 1]
+    return [*default_flags, *SMALL_PIECES, "--num_train_epochs", 3, "--difficulty_samples", 1]
 
 
 @pytest.fixture(scope="module")

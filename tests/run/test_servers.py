@@ -46,6 +46,7 @@ def prepare(hab, toy_model, tmp_path, monkeypatch):
     monkeypatch.setattr(server, "_PAUSES", (0, 0, 0, 0))
     write_jsonl(tmp_path / "rows.jsonl", toy.PROBLEMS[:8])
     flags = ["--model", toy_model, "--dataset", tmp_path / "rows.jsonl", "--output_dir", tmp_path / "out"]
+    flags += ["--effort", "none"]
     return lambda *more: hab("prepare", *flags, "--max_new_tokens", 160, "--json", *more)
 
 

@@ -1,5 +1,6 @@
 import json
 import shutil
+from collections import Counter
 from statistics import fmean
 
 import pytest
@@ -12,7 +13,7 @@ from hab_trainer.data.datasets import longest_solutions
 from hab_trainer.data.training_record import question_mark
 from hab_trainer.method.losses import at_effort
 from hab_trainer.method.trace import Trace
-from hab_trainer.text.effort import EFFORTS
+from hab_trainer.text.effort import EFFORTS, LINES
 from tests import toy
 
 QUESTIONS = [problem["question"] for problem in toy.PROBLEMS[:6]]
@@ -24,7 +25,7 @@ def mean_tokens(solutions):
 
 def test_efforts_give_back_a_share_of_what_is_pruned_and_only_low_trains_the_allocator():
     retention = torch.full((3, 1), 0.4, requires_grad=True)
-    raised = at_effort(retention, torch.tensor([effort.restored for effort in EFFORTS.values()]))
+    raised = at_effort(retention, torch.tensor(list(EFFORTS.values())))
     raised.sum().backward()
     assert raised.flatten().tolist() == pytest.approx([0.4, 0.7, 1])
     assert retention.grad.flatten().tolist() == [1, 0, 0]
@@ -33,9 +34,10 @@ def test_efforts_give_back_a_share_of_what_is_pruned_and_only_low_trains_the_all
 @pytest.mark.parametrize("bare", ["low", "high"])
 def test_one_training_gives_three_efforts_and_the_bare_question_gets_its_own(budget_trainer, hab, tmp_path, bare):
     # The toy learns by heart, and can write only what it knows. So its whole solution is the detailed one, a target out
-    # of reach keeps the same text in every step, and repeats give each question with the default's name and without.
+    # of reach keeps the same text in every step, and repeats give each question at every effort.
     chats = [(problem["question"], problem["solution"]) for problem in toy.PROBLEMS[: len(QUESTIONS)]] * 4
     rows = [{"prompt": asked, "completion": text.partition("\n")[2], "detailed": text} for asked, text in chats]
+    rows += [row | {"detailed": row["completion"]} for row in rows]
     data = {"train_dataset": Dataset.from_list(rows), "peft_config": toy.lora(r=16, lora_alpha=16)}
     options = {"target_retention": 0.1, "max_steps": 200, "per_device_train_batch_size": 6, "logging_steps": 200}
     trainer = budget_trainer(data, effort=bare, **options)
@@ -49,13 +51,13 @@ def test_one_training_gives_three_efforts_and_the_bare_question_gets_its_own(bud
     assert 1.1 * tokens["low"] < tokens["medium"] < tokens["high"] / 1.1
     assert mean_tokens(pipeline(QUESTIONS, max_new_tokens=200)) == tokens[bare]
     assert pipeline.plan(["Why?"], effort=bare)[0][1].prompt[0]["content"] == "Why?"
-    assert pipeline.plan(["Why?\nBe fairly brief."]) == pipeline.plan(["Why?"], effort="medium")
+    assert pipeline.plan(["Why?\nShow your working."]) == pipeline.plan(["Why?"], effort="medium")
 
     _, out, _ = hab("generate", "--model", tmp_path / "hab", "--effort", "medium", "--json", *QUESTIONS)
     assert fmean(json.loads(line)["num_tokens"] for line in out.splitlines()) == pytest.approx(
         tokens["medium"], rel=0.1
     )
-    assert all(effort.instruction in (tmp_path / "hab/README.md").read_text() for effort in EFFORTS.values())
+    assert all(line in (tmp_path / "hab/README.md").read_text() for line in LINES.values())
 
 
 def test_with_a_dial_the_low_effort_reaches_the_target_retention(budget_trainer):
@@ -65,15 +67,17 @@ def test_with_a_dial_the_low_effort_reaches_the_target_retention(budget_trainer)
     assert trainer.state.log_history[0]["retention_reached"] == pytest.approx(0.5, abs=0.06)
 
 
-def test_a_reply_is_scored_once_for_all_its_efforts(budget_trainer, monkeypatch):
-    trainer, scored = budget_trainer(effort="low", max_steps=1), []
+@pytest.mark.parametrize("bare", EFFORTS)
+def test_half_of_the_rows_are_at_the_bare_questions_effort_and_only_pruned_ones_are_scored(
+    budget_trainer, monkeypatch, bare
+):
+    trainer, scored = budget_trainer(effort=bare, max_steps=1), []
     score = trainer._score
     monkeypatch.setattr(trainer, "_score", lambda traces: scored.extend(traces) or score(traces))
     trainer.train()
-    assert (len(scored), len(trainer.train_dataset)) == (16, 48)
-    low, _, high = (Trace.from_row(trainer.train_dataset[row]) for row in range(3))
-    assert len(low.input_ids) != len(high.input_ids)
-    assert trainer.scores[low.key].fisher[low.is_reply].equal(trainer.scores[high.key].fisher[high.is_reply])
+    rows = trainer.train_dataset
+    assert Counter(rows["restored"]) == {share: 16 if name == bare else 8 for name, share in EFFORTS.items()}
+    assert {trace.key for trace in scored} == {Trace.from_row(row).key for row in rows if row["restored"] < 1}
 
 
 @pytest.mark.parametrize("form", ["messages", "text", "streaming"])
@@ -88,24 +92,27 @@ def test_every_form_of_chat_gets_the_efforts_after_its_depth(budget_trainer, rou
     }[form]
     trainer = budget_trainer({"train_dataset": dataset}, effort="low", router=router_folder, instruction_share=1.0)
     prepared = list(trainer.train_dataset)
-    assert [row["restored"] for row in prepared] == [0, 0.5, 1] * 4
-    assert " steps.\nBe fairly brief.<|im_end|>" in trainer.text_tokenizer.decode(prepared[1]["input_ids"])
+    assert [row["restored"] for row in prepared][::2] == [0] * 4
+    asked = {row["restored"]: trainer.text_tokenizer.decode(row["input_ids"]) for row in prepared}
+    assert " steps.\nShow your working.<|im_end|>" in asked[0.5]
+    assert " steps.\nExplain each step in full.<|im_end|>" in asked[1]
     assert trainer.train().training_loss > 0
 
 
 def test_every_trained_reply_follows_its_efforts_instruction_once(budget_trainer):
     first, second = map(toy.turns, word_problems(2))
-    logged = [{"role": "user", "content": f"{second[0]['content']}\nExplain each step in full."}, second[1]]
+    logged = [{"role": "user", "content": f"{second[0]['content']}\nShow your working."}, second[1]]
     trainer = budget_trainer({"train_dataset": Dataset.from_list([{"messages": first + logged}])}, effort="low")
-    medium = trainer.text_tokenizer.decode(trainer.train_dataset[1]["input_ids"])
-    assert (medium.count("Be fairly brief."), medium.count("Explain each")) == (2, 0)
+    high = trainer.text_tokenizer.decode(trainer.train_dataset[1]["input_ids"])
+    assert (high.count("Show your working."), high.count("Explain each")) == (0, 2)
+    assert question_mark("Why?\nBe fairly brief.") == question_mark("Why?")
     assert question_mark(logged[0]["content"]) == question_mark(second[0]["content"])
 
 
 def test_a_row_that_is_left_out_is_named_as_the_user_knows_it(budget_trainer, caplog):
     long = {**word_problems(1)[0], "question": "Why? " * 300}
     rows = toy.traces(11).add_item({"prompt": toy.turns(long)[:1], "completion": toy.turns(long)[1:]})
-    assert len(budget_trainer({"train_dataset": rows}, effort="low", max_length=500).train_dataset) == 33
+    assert len(budget_trainer({"train_dataset": rows}, effort="low", max_length=500).train_dataset) == 22
     assert "row 12: longer" in caplog.text
     assert "1 of 12 rows" in caplog.text
 
@@ -134,17 +141,32 @@ def test_a_model_saved_in_format_1_opens_without_a_dial(hab_folder, tmp_path):
     assert request.prompt[0]["content"].endswith(" steps.")
 
 
-def test_a_detailed_reply_is_the_high_effort_and_moves_the_whole_one_down(budget_trainer):
-    rows = toy.traces(2).add_column("detailed", ["At length: 1 + 2 = 3.", ""])
-    trainer = budget_trainer({"train_dataset": rows}, effort="low", per_device_train_batch_size=6, max_steps=2)
-    traces = list(map(Trace.from_row, trainer.train_dataset))
-    replies = [trainer.text_tokenizer.decode(trace.input_ids[trace.is_reply], True).strip() for trace in traces]
-    first, second = (row["completion"][0]["content"] for row in rows)
-    assert replies == [first, first, "At length: 1 + 2 = 3.", second, second, second]
-    assert list(trainer.train_dataset["restored"]) == [0, 1, 1, 0, 0.5, 1]
+def test_a_dial_saved_in_format_2_is_asked_in_the_words_that_it_was_trained_on(hab_folder, hab, tmp_path):
+    folder = shutil.copytree(hab_folder, tmp_path / "old")
+    saved = json.loads((folder / "hab_config.json").read_text())
+    old = {"format_version": 2, "effort": "low", **{key: saved[key] for key in ("kind", "base_model", "depth_scheme")}}
+    (folder / "hab_config.json").write_text(json.dumps(old))
+    assert hab("export", "--model", folder, "--output_dir", tmp_path / "merged")[0] == 0
+    for model in (folder, tmp_path / "merged"):
+        pipeline = HABPipeline.from_pretrained(model)
+        plan = pipeline.plan(["Why?"], effort="medium")
+        assert plan[0][1].prompt[0]["content"].endswith(" steps.\nBe fairly brief.")
+        assert pipeline.plan(["Why?\nBe fairly brief."]) == plan
+
+
+@pytest.mark.parametrize("workers", [None, 2])
+def test_the_replies_that_add_most_teach_high_effort_and_weigh_no_more_than_the_pruned_ones(budget_trainer, workers):
+    whole = [row["completion"][0]["content"] for row in toy.traces(4)]
+    detailed = [f"{whole[0]} So 1 + 2 = 3. " * 3, whole[1], f"{whole[2]} Yes.", f"{whole[3]} So 1 + 2 = 3. " * 2]
+    data = {"train_dataset": toy.traces(4).add_column("detailed", [text.strip() for text in detailed])}
+    trainer = budget_trainer(data, effort="low", max_steps=2, dataset_num_proc=workers)
+    others = list(map(Trace.from_row, trainer.train_dataset))[1::2]
+    replies = [trainer.text_tokenizer.decode(trace.input_ids[trace.is_reply], True).strip() for trace in others]
+    assert replies == [detailed[0].strip(), whole[1], whole[2], detailed[3].strip()]
+    assert list(trainer.train_dataset["restored"]) == [0, 1] * 4
+    weights = list(trainer.train_dataset["weight"])
+    assert weights[::2] == weights[1::2] == list(budget_trainer(data).train_dataset["weight"])
     assert 0 < trainer.train().training_loss < 100
-    assert not trainer.scores[traces[2].key].fisher.any()
-    assert len(budget_trainer({"train_dataset": rows}).train_dataset) == 2
 
 
 def test_a_problems_detailed_reply_is_its_longest_correct_sample():
@@ -158,10 +180,10 @@ def test_a_problems_detailed_reply_is_its_longest_correct_sample():
 
 @pytest.mark.parametrize("strategy", ["random", "group_by_length", "sequential"])
 def test_a_rows_efforts_are_trained_side_by_side(budget_trainer, strategy):
-    options = {"train_sampling_strategy": strategy, "shuffle_dataset": True, "per_device_train_batch_size": 3}
+    options = {"train_sampling_strategy": strategy, "shuffle_dataset": True, "per_device_train_batch_size": 2}
     batches = list(budget_trainer(effort="low", **options).get_train_dataloader())
     questions = [{tuple(row[:20].tolist()) for row in batch["input_ids"]} for batch in batches]
-    assert [batch["restored"].tolist() for batch in batches] == [[0, 0.5, 1]] * 16
+    assert sorted(batch["restored"].tolist() for batch in batches) == [[0, 0.5]] * 8 + [[0, 1]] * 8
     assert {len(own) for own in questions} == {1}
     assert len(set.union(*questions)) > 8
 
@@ -170,7 +192,7 @@ def test_one_reply_to_two_questions_is_scored_for_each(budget_trainer):
     rows = toy.traces(2).map(lambda _: {"completion": toy.traces(1)[0]["completion"]})
     trainer = budget_trainer({"train_dataset": rows}, effort="low", max_steps=1)
     trainer.train()
-    first, second = (trainer.scores[Trace.from_row(trainer.train_dataset[row]).key] for row in (0, 3))
+    first, second = (trainer.scores[Trace.from_row(trainer.train_dataset[row]).key] for row in (0, 2))
     assert not first.perplexity.allclose(second.perplexity)
 
 

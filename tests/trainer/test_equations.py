@@ -118,7 +118,7 @@ def test_a_row_counts_by_the_tokens_that_it_keeps_at_the_target(budget_trainer):
     assert trainer.row_weights(inputs).tolist() == kept.tolist()
     assert budget_trainer(target_retention=1.0).row_weights(inputs).tolist() == batch.lengths.sum(1).tolist()
     dial = budget_trainer(target_retention=0.01, effort="low")
-    assert dial.row_weights(collate(dial.train_dataset.to_list())).tolist() == kept.repeat_interleave(3).tolist()
+    assert dial.row_weights(collate(dial.train_dataset.to_list())).tolist() == kept.repeat_interleave(2).tolist()
 
 
 def test_the_empty_step_at_the_end_of_a_stream_has_a_weight_that_can_be_averaged(either_trainer):

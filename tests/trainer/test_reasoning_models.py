@@ -151,5 +151,5 @@ def test_evaluation_splits_at_the_tag_and_fails_an_answer_that_is_still_thinking
 def test_a_detailed_reply_keeps_its_thinking(trainer_on, name):
     row = {**exchange("3 pens and 4?", FORMS["both tags"]["content"]), "detailed": "<think>\n3 + 4\n</think>\n\n7 pens"}
     trainer = trainer_on([row], template(name), effort="low")
-    high = Trace.from_row(trainer.train_dataset[2])
+    high = Trace.from_row(trainer.train_dataset[1])
     assert "3 + 4\n</think>\n\n7 pens" in trainer.text_tokenizer.decode(high.input_ids[high.is_reply])
