@@ -41,6 +41,9 @@ logger = logging.getLogger(__name__)
 
 # One example's slope is noisy. Below the floor both losses would push retention down; above the cap neither would.
 SLOPE_BOUNDS = (0.1, 2.0)
+# The token at which two efforts part counts as so many more. It alone shows what the effort's line asks for: after it,
+# a reply goes on as it began.
+FORK_WEIGHT = 10
 # Each logged metric is the ratio of two tallies.
 _METRICS = {
     **{name: (name, "weight") for name in ("quality_loss", "efficiency_loss", "pareto_loss", "ranking_loss")},
@@ -80,6 +83,8 @@ class BudgetTrainer(HABTrainer):
         retention, is_low = losses.at_effort(retention, inputs["restored"]), inputs["restored"] == 0
         pruned = self.pruner(batch, retention)
         quality, prediction = self.quality_loss(model, pruned)
+        row_weights = self.row_weights(inputs)
+        quality = quality + FORK_WEIGHT * losses.fork_loss(prediction.nll, inputs["fork"]).to(args.device) / row_weights
         probe = self.probe(batch, retention - args.probe_delta * is_low[:, None], pruned, prediction)
         slope = probe.slope.clamp(*SLOPE_BOUNDS) if args.slope_estimate == "shared" else probe.slope
         if args.straight_through:
@@ -89,7 +94,6 @@ class BudgetTrainer(HABTrainer):
         pareto = losses.pareto_loss(quality, efficiency, weight)
         ranking = losses.ranking_loss(difficulty, batch.perplexity, batch.mask, args.margin, args.pair_epsilon)
         joint = args.ranking_weight * ranking + args.pareto_weight * pareto
-        row_weights = self.row_weights(inputs)
         loss = self.mean_loss(joint, row_weights, prediction, num_items_in_batch)
 
         self.tally(

@@ -12,8 +12,8 @@ from hab_trainer.data.lookalikes import Lookalikes
 from hab_trainer.data.outlining import Outliner
 from hab_trainer.data.reading import MAX_CELL_CHARACTERS
 from hab_trainer.errors import InputError
-from hab_trainer.method.pruning import protected_tokens
-from hab_trainer.method.trace import TRACE_COLUMNS, Trace
+from hab_trainer.method.splicing import Splicer
+from hab_trainer.method.trace import TRACE_COLUMNS
 from hab_trainer.storage import fingerprint
 from hab_trainer.text.depth import DEPTHS, DepthScheme
 from hab_trainer.text.effort import rows_per_trace
@@ -22,9 +22,10 @@ from hab_trainer.text.steps import count_steps
 from hab_trainer.trainer.configs import BudgetConfig
 from hab_trainer.trainer.effort_rows import at_two_efforts
 from hab_trainer.trainer.rows import Rows, first_row
+from hab_trainer.trainer.weighting import Weigher
 
-# With one value a row: the share of what pruning would drop that stays, and how much the row counts in the loss.
-BUDGET_COLUMNS = [*TRACE_COLUMNS, "restored", "weight"]
+# With one value a row: the share of what pruning would drop that stays, and the columns of `Weigher`.
+BUDGET_COLUMNS = [*TRACE_COLUMNS, "restored", "weight", "fork"]
 _TEXT_COLUMNS = ("prompt", "completion", "messages")
 
 
@@ -103,28 +104,10 @@ def prepare_traces(
             )
         dataset = dataset.map(lookalikes.split, **mapping("Escaping special tokens in"))
     dataset = tokenize(dataset).map(outline, with_indices=True, **mapping("Marking steps in"))
-    return _weighted(dataset.select_columns([*TRACE_COLUMNS, "restored"]), args)
-
-
-def _weighted(dataset: Rows, args: BudgetConfig) -> Rows:
-    """A row weighs the tokens that it keeps at the target, as a step's total is needed before any row is pruned.
-
-    If rows counted alike, a token of a short reply would count for more, and the model would learn to rush.
-    A row's other effort weighs the same, so that a longer reply does not swamp that of the bare question.
-    """
-    copies, unit, target = rows_per_trace(args.effort), args.pruning_unit, args.target_retention or 1
-    is_summed = args.quality_reduction == "sum"
-
-    def weight(trace: Trace) -> float:
-        return 1.0 if is_summed else float(max(protected_tokens(trace, unit).sum(), target * trace.is_reply.sum()))
-
-    def weigh(*columns: list[list[int]]) -> dict[str, list[float]]:
-        firsts = list(zip(*columns, strict=True))[::copies]
-        weights = [weight(Trace.from_row(dict(zip(TRACE_COLUMNS, row, strict=True)))) for row in firsts]
-        return {"weight": [own for own in weights for _ in range(copies)]}
-
+    copies, by_length = rows_per_trace(bare_effort), args.quality_reduction == "mean"
+    weigh = Weigher(Splicer(tokenizer), args.pruning_unit, args.target_retention or 1, by_length, copies)
     # In one process, as several could part a row from its other effort.
-    return dataset.map(weigh, input_columns=TRACE_COLUMNS, batched=True, batch_size=100 * copies)
+    return dataset.select_columns([*TRACE_COLUMNS, "restored"]).map(weigh, batched=True, batch_size=100 * copies)
 
 
 def as_served(row: dict[str, Any], scheme: DepthScheme | None) -> dict[str, Any]:
