@@ -28,8 +28,8 @@ from hab_trainer.method.saved import (
 from hab_trainer.method.server import ServedModel, Server
 from hab_trainer.text.answers import extract_answer
 from hab_trainer.text.depth import DepthScheme
-from hab_trainer.text.effort import Dial, check_effort, split_effort, steering
-from hab_trainer.text.prompts import build_prompt
+from hab_trainer.text.effort import Dial, check_effort, split_effort
+from hab_trainer.text.prompts import steered_prompt
 
 Router = Callable[[Sequence[str]], list[str]]
 
@@ -125,14 +125,13 @@ class HABPipeline:
             raise InputError("This model was trained without a router, so `depth` means nothing to it.")
         if effort and self.effort is None:
             raise InputError("This model was trained without an effort dial, so `effort` means nothing to it.")
-        # A question may end in an effort's instruction, as it would for any other client.
-        asked = [split_effort(question) if self._dial else (question, None) for question in questions]
-        depths: Sequence[str | None] = [depth] * len(asked)
+        depths: Sequence[str | None] = [depth] * len(questions)
         if self.scheme and not depth:
-            depths = self.route([question for question, _ in asked])
+            lines = self._dial.lines if self._dial else {}
+            depths = self.route([split_effort(question, lines)[0] for question in questions])
         return [
-            (chosen, Request(build_prompt(question, steering(self.scheme, chosen, effort or named, self._dial))))
-            for (question, named), chosen in zip(asked, depths, strict=True)
+            (chosen, Request(steered_prompt(question, self.scheme, chosen, effort, self._dial)))
+            for question, chosen in zip(questions, depths, strict=True)
         ]
 
     @overload

@@ -1,5 +1,5 @@
 # The paper's hyperparameters for Stage 1. The dataset comes from:
-#   hab prepare --model meta-llama/Llama-3.1-8B-Instruct --dataset FILE --output_dir out/llama3.1-8b/prepared
+#   hab prepare --model meta-llama/Llama-3.1-8B-Instruct --dataset FILE --effort none --output_dir out/llama3.1-8b/prepared
 model_name_or_path: meta-llama/Llama-3.1-8B-Instruct
 dataset: out/llama3.1-8b/prepared/data/depths.jsonl
 output_dir: out/llama3.1-8b/router

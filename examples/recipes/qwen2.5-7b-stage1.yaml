@@ -1,5 +1,5 @@
 # The paper's hyperparameters for Stage 1. The dataset comes from:
-#   hab prepare --model Qwen/Qwen2.5-7B-Instruct --dataset FILE --output_dir out/qwen2.5-7b/prepared
+#   hab prepare --model Qwen/Qwen2.5-7B-Instruct --dataset FILE --effort none --output_dir out/qwen2.5-7b/prepared
 model_name_or_path: Qwen/Qwen2.5-7B-Instruct
 dataset: out/qwen2.5-7b/prepared/data/depths.jsonl
 output_dir: out/qwen2.5-7b/router

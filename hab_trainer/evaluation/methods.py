@@ -7,8 +7,8 @@ from hab_trainer.errors import InputError
 from hab_trainer.evaluation.bench import Bench, Method, Reply, Subject
 from hab_trainer.text.baselines import PROMPT_BASELINES
 from hab_trainer.text.depth import DEPTHS
-from hab_trainer.text.effort import EFFORTS, steering
-from hab_trainer.text.prompts import Messages, build_prompt
+from hab_trainer.text.effort import EFFORTS
+from hab_trainer.text.prompts import Messages, build_prompt, steered_prompt
 
 
 def prompted(prompt: Callable[[str], Messages], bench: Bench, questions: Sequence[str]) -> list[Reply]:
@@ -21,8 +21,10 @@ def routed(
     """The router of `model`, by default the one evaluated, steers its adapter or else the base model."""
     subject, model = bench.subject, model or bench.subject.name
     routes = bench.route(questions, model)
-    instructions = [steering(subject.scheme, depth, effort, subject.dial) for depth, _ in routes]
-    prompts = [build_prompt(*asked) for asked in zip(questions, instructions, strict=True)]
+    prompts = [
+        steered_prompt(question, subject.scheme, depth, effort, subject.dial)
+        for question, (depth, _) in zip(questions, routes, strict=True)
+    ]
     pairs = zip(bench.ask(prompts, model if adapter else None), routes, strict=True)
     return [reply._replace(depth=depth).plus_seconds(seconds) for reply, (depth, seconds) in pairs]
 

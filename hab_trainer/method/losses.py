@@ -64,12 +64,6 @@ def at_effort(retention: Tensor, restored: Tensor) -> Tensor:
     return torch.where(share == 0, retention, (retention + share * (1 - retention)).detach())
 
 
-def fork_loss(token_losses: Sequence[Tensor], forks: Tensor) -> Tensor:
-    """Each example's loss on the target where it parts from its other effort. Zero if it has no such target."""
-    places = forks.tolist()
-    return torch.stack([losses[place : place + 1].sum() for losses, place in zip(token_losses, places, strict=True)])
-
-
 def pareto_slope(quality: Tensor, tighter_quality: Tensor, retention_lost: Tensor) -> Tensor:
     """The quality lost for each unit of retention given up (Eq. 7). Zero where none was given up."""
     return torch.where(retention_lost > 0, (tighter_quality - quality) / retention_lost, 0.0).detach()

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 CONTEXT = -1
-NO_FORK = -1  # For a row that has no other effort to differ from.
 IGNORED = -100  # The label of a token that is not trained on.
 
 

@@ -10,6 +10,7 @@ from hab_trainer.data.portfolio import SamplingConfig
 from hab_trainer.errors import InputError
 from hab_trainer.method.loading import best_dtype, processes
 from hab_trainer.text.depth import DepthScheme
+from hab_trainer.text.effort import EFFORTS
 from hab_trainer.trainer.configs import RouterConfig, setting
 
 # Where a run departs from the defaults of `BudgetConfig` and of TRL's `ModelConfig`.
@@ -110,6 +111,10 @@ class Settings:
     run: RunConfig
     model: ModelConfig = field(default_factory=lambda: ModelConfig(**MODEL_DEFAULTS))
     training: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if (effort := self.training.get("effort")) not in (None, "auto", *EFFORTS):
+            raise InputError(f"`effort` must be one of auto, {', '.join(EFFORTS)} or none, got {effort!r}.")
 
     @property
     def chooses_effort(self) -> bool:

@@ -98,7 +98,7 @@ class Job:
             data = depths.train_test_split(held_out, seed=self.config.seed) if held_out else {"train": depths}
             logger.info("Stage 1: training the router on %d problems.", len(data["train"]))
             router = self._train("router", RouterTrainer, self.settings.router_fields(), data)
-            logger.info("Stage 2: training the model on %d pruned solutions.", len(traces))
+            logger.info("Stage 2: training the model on the solutions of %d problems.", len(traces))
             train = partial(self._train, "budget", BudgetTrainer, data={"train": traces}, router=router)
             fields, validation = self.settings.budget_fields(), list[dict[str, Any]]()
             if self.split.validation:

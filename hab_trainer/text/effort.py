@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from hab_trainer.errors import InputError
-from hab_trainer.text.depth import DepthScheme
 
 # The share of what pruning would drop that stays.
 EFFORTS = {"low": 0.0, "medium": 0.5, "high": 1.0}
@@ -29,16 +28,8 @@ def check_effort(effort: str | None) -> None:
         raise InputError(f"`effort` must be one of {', '.join(EFFORTS)}, got {effort!r}.")
 
 
-def split_effort(user_turn: str) -> tuple[str, str | None]:
+def split_effort(user_turn: str, lines: Mapping[str, str]) -> tuple[str, str | None]:
     """The text without a last line that asks for an effort, and that effort."""
     question, _, last = user_turn.rstrip().rpartition("\n")
-    named = [
-        effort for effort in EFFORTS if question.strip() and last.strip() in (LINES[effort], FORMAT_2_LINES[effort])
-    ]
+    named = [effort for effort, line in lines.items() if question.strip() and line == last.strip()]
     return (question.rstrip(), named[0]) if named else (user_turn, None)
-
-
-def steering(scheme: DepthScheme | None, depth: str | None, effort: str | None, dial: Dial | None) -> str:
-    """The lines that follow a question: the depth's instruction, then the effort's. The default effort needs none."""
-    lines = [scheme.instruction(depth)] if scheme and depth else []
-    return "\n".join([*lines, dial.lines[effort]] if dial and effort and effort != dial.default else lines)

@@ -2,7 +2,8 @@
 
 import re
 
-from hab_trainer.text.effort import split_effort
+from hab_trainer.text.depth import DepthScheme
+from hab_trainer.text.effort import FORMAT_2_LINES, Dial, split_effort
 
 Messages = list[dict[str, str]]
 
@@ -17,13 +18,28 @@ def with_instruction(question: str, instruction: str | None) -> str:
 
 
 def without_instruction(user_turn: str) -> str:
-    return _INSTRUCTION.sub("", split_effort(user_turn)[0].strip())
+    """Saved models know their training questions by this text, so what it strips cannot change."""
+    return _INSTRUCTION.sub("", split_effort(user_turn, FORMAT_2_LINES)[0].strip())
 
 
 def build_prompt(question: str, instruction: str | None = None, opening: str | None = None) -> Messages:
     """With an `opening`, the model goes on from those first words of its reply."""
     asked = [{"role": "user", "content": with_instruction(question, instruction)}]
     return [*asked, {"role": "assistant", "content": opening}] if opening else asked
+
+
+def steered_prompt(
+    question: str, scheme: DepthScheme | None, depth: str | None, effort: str | None, dial: Dial | None
+) -> Messages:
+    """The question, the depth's instruction, then the effort's line, which the default effort does not need.
+
+    A question may end in such a line already, as it would for any other client. `effort` overrules that.
+    """
+    question, named = split_effort(question, dial.lines if dial else {})
+    lines, effort = [scheme.instruction(depth)] if scheme and depth else [], effort or named
+    if dial and effort and effort != dial.default:
+        lines.append(dial.lines[effort])
+    return build_prompt(question, "\n".join(lines))
 
 
 def without_system_turn(prompt: Messages) -> Messages:

@@ -31,6 +31,7 @@ from hab_trainer.storage import read_json, write_json
 from hab_trainer.text.effort import LINES, rows_per_trace
 from hab_trainer.trainer.base import HABTrainer, StateDict, Totals, keep_out_of_saves
 from hab_trainer.trainer.configs import BudgetConfig
+from hab_trainer.trainer.forks import FORK_WEIGHT, OtherEfforts, fork_loss
 from hab_trainer.trainer.optimizer import separate_group
 from hab_trainer.trainer.rows import Rows, unpad
 from hab_trainer.trainer.score_cache import ScoreCache
@@ -41,9 +42,6 @@ logger = logging.getLogger(__name__)
 
 # One example's slope is noisy. Below the floor both losses would push retention down; above the cap neither would.
 SLOPE_BOUNDS = (0.1, 2.0)
-# The token at which two efforts part counts as so many more. It alone shows what the effort's line asks for: after it,
-# a reply goes on as it began.
-FORK_WEIGHT = 10
 # Each logged metric is the ratio of two tallies.
 _METRICS = {
     **{name: (name, "weight") for name in ("quality_loss", "efficiency_loss", "pareto_loss", "ranking_loss")},
@@ -78,13 +76,14 @@ class BudgetTrainer(HABTrainer):
         args = self.args
         batch = self.scored(_traces_in(inputs))
 
-        difficulty = self.budgeter.head(batch.states, batch.mask)
-        retention = self.controller.correct(self.budgeter.allocator(difficulty * (args.allocation == "learned")))
-        retention, is_low = losses.at_effort(retention, inputs["restored"]), inputs["restored"] == 0
+        difficulty, retention = self.allocate(batch, inputs["restored"])
+        row_weights, is_low = self.row_weights(inputs), inputs["restored"] == 0
         pruned = self.pruner(batch, retention)
         quality, prediction = self.quality_loss(model, pruned)
-        row_weights = self.row_weights(inputs)
-        quality = quality + FORK_WEIGHT * losses.fork_loss(prediction.nll, inputs["fork"]).to(args.device) / row_weights
+        if self._other_efforts and self.model.training:
+            others = self._pruned_afresh(self._other_efforts(batch.traces))
+            at_fork = fork_loss(prediction.nll, pruned.examples, others.examples).to(args.device)
+            quality = quality + FORK_WEIGHT * at_fork / row_weights
         probe = self.probe(batch, retention - args.probe_delta * is_low[:, None], pruned, prediction)
         slope = probe.slope.clamp(*SLOPE_BOUNDS) if args.slope_estimate == "shared" else probe.slope
         if args.straight_through:
@@ -110,6 +109,12 @@ class BudgetTrainer(HABTrainer):
 
     def row_weights(self, inputs: StateDict) -> Tensor:
         return inputs["weight"]
+
+    def allocate(self, batch: Batch, restored: Tensor) -> tuple[Tensor, Tensor]:
+        """Each step's difficulty and retention."""
+        difficulty = self.budgeter.head(batch.states, batch.mask)
+        retention = self.budgeter.allocator(difficulty * (self.args.allocation == "learned"))
+        return difficulty, losses.at_effort(self.controller.correct(retention), restored)
 
     def scored(self, traces: Sequence[Trace]) -> Batch:
         """The traces with their stored scores or, if any process lacks some, with fresh ones."""
@@ -198,6 +203,7 @@ class BudgetTrainer(HABTrainer):
         self.controller = RetentionController(args.target_retention)
         self.pruner = Pruner(Splicer(self.text_tokenizer), args.pruning_unit, args.quality_targets == "original")
         self.scores = ScoreCache()
+        self._other_efforts: OtherEfforts | None = None
         self._step_counts: dict[str, float] = {}
 
     def before_training(self) -> None:
@@ -211,6 +217,8 @@ class BudgetTrainer(HABTrainer):
             self.scores.fill(pruned, self._score, batch_size, self.accelerator, show)
             whole = (trace for dataset in datasets for trace in _traces_of(dataset, _is_whole))
             self.scores.fill_blank(whole, self.model.get_output_embeddings().in_features)
+            if args.effort and isinstance(self.train_dataset, Dataset):
+                self._other_efforts = OtherEfforts(self.train_dataset)
 
     def saved_config(self, is_checkpoint: bool) -> SavedConfig:
         scheme = str(self.router.scheme) if self.router and not is_checkpoint else None
@@ -259,6 +267,14 @@ class BudgetTrainer(HABTrainer):
         if self.args.token_scores == "random":
             return [with_random_scores(*scored, self.args.seed) for scored in zip(scores, traces, strict=True)]
         return scores
+
+    @torch.no_grad()
+    def _pruned_afresh(self, rows: Sequence[Mapping[str, Any]]) -> Pruned:
+        """Rows from outside the batch, as this step would prune them."""
+        traces, device = list(map(Trace.from_row, rows)), self.args.device
+        batch = Batch(traces, [self.scores[trace.key] for trace in traces], device)
+        _, retention = self.allocate(batch, torch.tensor([row["restored"] for row in rows], device=device))
+        return self.pruner(batch, retention)
 
     def _count_tokens(
         self,

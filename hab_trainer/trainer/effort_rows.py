@@ -52,6 +52,6 @@ def _with_effort(turns: Messages, effort: str | None, every_turn: bool) -> Messa
     asked = [index for index, turn in enumerate(turns) if turn["role"] == "user" and isinstance(turn["content"], str)]
     instruction, turns = LINES[effort] if effort else None, list(turns)
     for index in asked if every_turn else asked[-1:]:
-        question, _ = split_effort(turns[index]["content"])
+        question, _ = split_effort(turns[index]["content"], LINES)
         turns[index] = {**turns[index], "content": with_instruction(question, instruction)}
     return turns

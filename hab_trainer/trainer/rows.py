@@ -3,6 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import cycle, islice
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from trl.trainer.utils import pad
 
 from hab_trainer.errors import InputError, name_rows
 from hab_trainer.trainer.configs import HABConfig
+from hab_trainer.trainer.sampler import runs_of
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +36,7 @@ def first_row(dataset: Rows, name: str) -> dict[str, Any]:
 def drop_unusable(dataset: Rows, name: str, args: HABConfig, copies: int) -> Rows:
     """Leave out rows that are too long or have no tokens, say which, and stop if they are many.
 
-    Each of the user's rows has become so many `copies`, side by side.
+    Each of the user's rows has become so many `copies`, side by side. A usable one stands in for another that is not.
     """
 
     def fault(input_ids: Sequence[int]) -> str | None:
@@ -52,20 +54,24 @@ def drop_unusable(dataset: Rows, name: str, args: HABConfig, copies: int) -> Row
         return dataset.filter(usable, input_columns="input_ids", with_indices=True)
 
     each = [fault(input_ids) for input_ids in dataset["input_ids"]]
-    reasons = [next(filter(None, each[start : start + copies]), None) for start in range(0, len(each), copies)]
+    if not any(each):
+        return dataset
+    usable_copies = [[place for place in run if not each[place]] for run in runs_of(len(each), copies)]
+    reasons = [None if places else each[index * copies] for index, places in enumerate(usable_copies)]
+    left = dataset.select([place for places in usable_copies for place in islice(cycle(places), copies)])
     dropped = defaultdict(list)
     for number, reason in enumerate(reasons, 1):
         if reason:
             dropped[reason].append(number)
     if not dropped:
-        return dataset
-    kept = [index for index, reason in enumerate(reasons) if not reason]
+        return left
+    kept = reasons.count(None)
     faults = "; ".join(f"{name_rows(numbers)}: {reason}" for reason, numbers in dropped.items())
-    message = f"The {name} dataset, {faults}. That is {len(reasons) - len(kept)} of {len(reasons)} rows"
-    if not kept or len(reasons) - len(kept) > args.max_dropped_share * len(reasons):
+    message = f"The {name} dataset, {faults}. That is {len(reasons) - kept} of {len(reasons)} rows"
+    if not kept or len(reasons) - kept > args.max_dropped_share * len(reasons):
         raise InputError(f"{message}. Fix that, or raise `max_dropped_share` to train without them.")
     logger.warning("%s, which are left out.", message)
-    return dataset.select([index * copies + copy for index in kept for copy in range(copies)])
+    return left
 
 
 def collate(rows: Sequence[Mapping[str, Any]]) -> dict[str, Tensor]:

@@ -12,7 +12,6 @@ from hab_trainer.data.lookalikes import Lookalikes
 from hab_trainer.data.outlining import Outliner
 from hab_trainer.data.reading import MAX_CELL_CHARACTERS
 from hab_trainer.errors import InputError
-from hab_trainer.method.splicing import Splicer
 from hab_trainer.method.trace import TRACE_COLUMNS
 from hab_trainer.storage import fingerprint
 from hab_trainer.text.depth import DEPTHS, DepthScheme
@@ -22,10 +21,10 @@ from hab_trainer.text.steps import count_steps
 from hab_trainer.trainer.configs import BudgetConfig
 from hab_trainer.trainer.effort_rows import at_two_efforts
 from hab_trainer.trainer.rows import Rows, first_row
-from hab_trainer.trainer.weighting import Weigher
+from hab_trainer.trainer.weighting import with_weights
 
-# With one value a row: the share of what pruning would drop that stays, and the columns of `Weigher`.
-BUDGET_COLUMNS = [*TRACE_COLUMNS, "restored", "weight", "fork"]
+# With one value a row: the share of what pruning would drop that stays, and how much the row counts in the loss.
+BUDGET_COLUMNS = [*TRACE_COLUMNS, "restored", "weight"]
 _TEXT_COLUMNS = ("prompt", "completion", "messages")
 
 
@@ -104,10 +103,7 @@ def prepare_traces(
             )
         dataset = dataset.map(lookalikes.split, **mapping("Escaping special tokens in"))
     dataset = tokenize(dataset).map(outline, with_indices=True, **mapping("Marking steps in"))
-    copies, by_length = rows_per_trace(bare_effort), args.quality_reduction == "mean"
-    weigh = Weigher(Splicer(tokenizer), args.pruning_unit, args.target_retention or 1, by_length, copies)
-    # In one process, as several could part a row from its other effort.
-    return dataset.select_columns([*TRACE_COLUMNS, "restored"]).map(weigh, batched=True, batch_size=100 * copies)
+    return with_weights(dataset.select_columns([*TRACE_COLUMNS, "restored"]), args)
 
 
 def as_served(row: dict[str, Any], scheme: DepthScheme | None) -> dict[str, Any]:

@@ -131,3 +131,8 @@ def test_on_a_cpu_rows_go_one_by_one_and_only_large_batches_recompute(monkeypatc
     one_by_one = {"per_device_train_batch_size": 1, "gradient_accumulation_steps": 8}
     assert stage.fitted_to_cpu({}, rows) == small | one_by_one
     assert stage.fitted_to_cpu({"gradient_accumulation_steps": 2}, rows) == {"gradient_accumulation_steps": 2}
+
+
+def test_an_unknown_effort_is_told_how_to_turn_the_dial_off(hab, default_flags, tmp_path):
+    status, _, error = hab("run", *default_flags, "--effort", "off", "--output_dir", tmp_path)
+    assert (status, "auto, low, medium, high or none" in error) == (2, True)

@@ -13,7 +13,9 @@ from hab_trainer.data.datasets import longest_solutions
 from hab_trainer.data.training_record import question_mark
 from hab_trainer.method.losses import at_effort
 from hab_trainer.method.trace import Trace
+from hab_trainer.storage import fingerprint
 from hab_trainer.text.effort import EFFORTS, LINES
+from hab_trainer.trainer.rows import collate
 from tests import toy
 
 QUESTIONS = [problem["question"] for problem in toy.PROBLEMS[:6]]
@@ -106,7 +108,7 @@ def test_every_trained_reply_follows_its_efforts_instruction_once(budget_trainer
     high = trainer.text_tokenizer.decode(trainer.train_dataset[1]["input_ids"])
     assert (high.count("Show your working."), high.count("Explain each")) == (0, 2)
     assert question_mark("Why?\nBe fairly brief.") == question_mark("Why?")
-    assert question_mark(logged[0]["content"]) == question_mark(second[0]["content"])
+    assert question_mark("Why?\nShow your working.") == fingerprint("why?showyourworking.")
 
 
 def test_a_row_that_is_left_out_is_named_as_the_user_knows_it(budget_trainer, caplog):
@@ -152,6 +154,7 @@ def test_a_dial_saved_in_format_2_is_asked_in_the_words_that_it_was_trained_on(h
         plan = pipeline.plan(["Why?"], effort="medium")
         assert plan[0][1].prompt[0]["content"].endswith(" steps.\nBe fairly brief.")
         assert pipeline.plan(["Why?\nBe fairly brief."]) == plan
+        assert pipeline.plan(["Why?\nShow your working."])[0][1].prompt[0]["content"].endswith(" steps.")
 
 
 @pytest.mark.parametrize("workers", [None, 2])
@@ -208,3 +211,31 @@ def test_a_dial_trains_one_row_at_a_time_as_it_does_in_a_batch(budget_trainer):
     singly = budget_trainer(per_device_train_batch_size=1, gradient_accumulation_steps=8, **options)
     singly.train()
     torch.testing.assert_close(toy.trainable(singly), toy.trainable(batched), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("options", [{"target_retention": 0.01}, {"target_retention": 0.8}, {"pruning_unit": "token"}])
+def test_each_row_stresses_the_first_token_in_which_it_differs_from_its_other_effort(budget_trainer, options):
+    trainer = budget_trainer(effort="low", fixed_efficiency_weight=0.0, **options)
+    trainer.before_training()
+    rows = trainer.train_dataset.to_list()
+    batch = trainer.scored(list(map(Trace.from_row, rows)))
+    examples = trainer.pruner(batch, trainer.allocate(batch, collate(rows)["restored"])[1]).examples
+    forks = []
+    for place, row in enumerate(rows[:8]):
+        pairs = zip(examples[place].targets, examples[place ^ 1].targets, strict=False)
+        fork = next((index for index, (own, other) in enumerate(pairs) if own != other), None)
+        nll = 0 if fork is None else trainer.predictor(trainer.model, [examples[place]]).nll[0][fork].item()
+        stressed, plain = (trainer.compute_loss(trainer.model.train(mode), collate([row])) for mode in (True, False))
+        added = trainer.args.pareto_weight * 10 * nll / row["weight"]
+        assert (stressed - plain).item() == pytest.approx(added, abs=1e-5)
+        forks.append(fork)
+    assert set(forks) - {None}
+
+
+@pytest.mark.parametrize("bare", ["low", "high"])
+def test_a_detailed_reply_that_is_too_long_does_not_cost_its_problem(budget_trainer, bare):
+    data = {"train_dataset": toy.traces(4).add_column("detailed", ["We wait. " * 200] * 4)}
+    trainer = budget_trainer(data, effort=bare, max_length=300, max_steps=1)
+    assert len(trainer.train_dataset) == 8
+    assert max(map(len, trainer.train_dataset["input_ids"])) <= 300
+    assert trainer.train().training_loss > 0

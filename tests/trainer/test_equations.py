@@ -116,7 +116,7 @@ def test_a_row_counts_by_the_tokens_that_it_keeps_at_the_target(budget_trainer):
     batch = trainer.scored(list(map(Trace.from_row, trainer.train_dataset)))
     kept = batch.count(trainer.pruner(batch, torch.zeros_like(batch.lengths)).keep)
     assert trainer.row_weights(inputs).tolist() == kept.tolist()
-    assert budget_trainer(target_retention=1.0).row_weights(inputs).tolist() == batch.lengths.sum(1).tolist()
+    assert list(budget_trainer(target_retention=1.0).train_dataset["weight"]) == batch.lengths.sum(1).tolist()
     dial = budget_trainer(target_retention=0.01, effort="low")
     assert dial.row_weights(collate(dial.train_dataset.to_list())).tolist() == kept.repeat_interleave(2).tolist()
 
