@@ -53,3 +53,4 @@ def test_each_backbones_recipe_fits_its_architecture(model, problems_file, tmp_p
     attention = AutoModelForCausalLM.from_pretrained(tmp_path / "model").model.layers[0].self_attn
     assert set(settings.model.lora_target_modules) == {name for name, _ in attention.named_children()}
     assert (settings.router_fields()["learning_rate"], settings.budget_fields()["learning_rate"]) == (3e-5, 2e-5)
+    assert not settings.has_dial

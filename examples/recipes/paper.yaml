@@ -17,7 +17,7 @@ pareto_weight: 0.01
 margin: 0.5
 probe_delta: 0.05
 
-effort: none
+effort: null
 start_from_router: true
 instruction_share: 1.0
 target_retention: null

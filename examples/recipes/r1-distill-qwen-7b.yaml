@@ -13,6 +13,6 @@ per_device_train_batch_size: 1
 gradient_accumulation_steps: 8
 router_num_train_epochs: 5
 router_learning_rate: 3.0e-5
-effort: none
+effort: null
 num_train_epochs: 3
 learning_rate: 2.0e-5
