@@ -1,6 +1,7 @@
 """The accuracy guard: choose the cheapest effort that holds accuracy on validation problems."""
 
 import logging
+import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -55,7 +56,7 @@ def validate(bench: Bench, problems: Sequence[Problem], grade: Grader, baseline:
 
 
 def choose_effort(results: Sequence[Result], max_loss: float) -> str:
-    """If none holds accuracy, the most accurate."""
+    """If none holds accuracy, the cheapest within a standard error of the best: a smaller lead is not worth tokens."""
     baseline, efforts = results[0], [row for row in results if row["method"] in AT_EACH_EFFORT]
     for row in results:
         figures = 100 * row["accuracy"], row["mean_tokens"]
@@ -64,10 +65,11 @@ def choose_effort(results: Sequence[Result], max_loss: float) -> str:
         )
     best = max(row["accuracy"] for row in efforts)
     wanted = baseline["accuracy"] - max_loss - _ROUNDING
-    chosen = min((row for row in efforts if row["accuracy"] >= min(wanted, best)), key=lambda row: row["mean_tokens"])
+    least = wanted if best >= wanted else best - math.sqrt(best * (1 - best) / baseline["problems"])
+    chosen = min((row for row in efforts if row["accuracy"] >= least), key=lambda row: row["mean_tokens"])
     effort = str(chosen["method"]).removeprefix("effort_")
     if best < wanted:
-        logger.warning("No effort held accuracy there. The default is the most accurate one, %s.", effort)
+        logger.warning("No effort held accuracy there. The default is %s effort, as none was clearly better.", effort)
     else:
         logger.info("The default is %s effort, the cheapest that held accuracy.", effort)
     return effort

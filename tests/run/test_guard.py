@@ -55,9 +55,11 @@ def results(baseline, *efforts):
         ((57, 50, 52, 57), "high", False),
         ((57, 40, 50, 45), "medium", True),
         ((57, 50, 50, 50), "low", True),
+        ((57, 46, 50, 45), "low", True),
+        ((57, 44, 48, 50), "medium", True),
     ],
 )
-def test_the_cheapest_effort_that_holds_is_chosen_or_else_the_most_accurate(caplog, correct, effort, warns):
+def test_the_cheapest_effort_that_holds_is_chosen_or_else_the_cheapest_near_the_best(caplog, correct, effort, warns):
     assert choose_effort(results(*correct), 0.01) == effort
     assert ("No effort held" in caplog.text) == warns
 
