@@ -58,7 +58,9 @@ def _check(suffix: str, folder: Path, count: int) -> Sequence[object]:
 
 def _with_model(name: str, model: str, folder: Path, count: int) -> Sequence[object]:
     output = () if name == "generate" else ("--output_dir", mkdtemp(dir=folder))
-    return name, "--model", folder / model, "--dataset", _problems(folder, count), *_CAP, *output
+    # The guard trains once or twice, as chance has it, which would hide how time grows with the rows.
+    effort = ("--effort", "none") if model == "base" else ()
+    return name, "--model", folder / model, "--dataset", _problems(folder, count), *_CAP, *output, *effort
 
 
 def _inspect(folder: Path, count: int) -> Sequence[object]:
