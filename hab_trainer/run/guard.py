@@ -65,10 +65,11 @@ def choose_effort(results: Sequence[Result], max_loss: float) -> str:
         )
     best = max(row["accuracy"] for row in efforts)
     wanted = baseline["accuracy"] - max_loss - _ROUNDING
-    least = wanted if best >= wanted else best - math.sqrt(best * (1 - best) / baseline["problems"])
+    any_holds = best >= wanted
+    least = wanted if any_holds else best - math.sqrt(best * (1 - best) / baseline["problems"])
     chosen = min((row for row in efforts if row["accuracy"] >= least), key=lambda row: row["mean_tokens"])
     effort = str(chosen["method"]).removeprefix("effort_")
-    if best < wanted:
+    if not any_holds:
         logger.warning("No effort held accuracy there. The default is %s effort, as none was clearly better.", effort)
     else:
         logger.info("The default is %s effort, the cheapest that held accuracy.", effort)

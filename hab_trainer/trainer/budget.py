@@ -215,10 +215,11 @@ class BudgetTrainer(HABTrainer):
             pruned = [trace for dataset in datasets for trace in _traces_of(dataset, _is_pruned)]
             batch_size, show = args.per_device_train_batch_size, self.is_world_process_zero() and not args.disable_tqdm
             self.scores.fill(pruned, self._score, batch_size, self.accelerator, show)
-            whole = (trace for dataset in datasets for trace in _traces_of(dataset, _is_whole))
-            self.scores.fill_blank(whole, self.model.get_output_embeddings().in_features)
-            if args.effort and isinstance(self.train_dataset, Dataset):
-                self._other_efforts = OtherEfforts(self.train_dataset)
+            if args.effort:
+                whole = (trace for dataset in datasets for trace in _traces_of(dataset, _is_whole))
+                self.scores.fill_blank(whole, self.model.get_output_embeddings().in_features)
+                if isinstance(self.train_dataset, Dataset):
+                    self._other_efforts = OtherEfforts(self.train_dataset)
 
     def saved_config(self, is_checkpoint: bool) -> SavedConfig:
         scheme = str(self.router.scheme) if self.router and not is_checkpoint else None
