@@ -7,11 +7,14 @@ from safetensors.torch import load_file
 from transformers import DistilBertConfig, DistilBertForSequenceClassification
 
 from benchmarks.peers import __main__ as peers
+from benchmarks.peers.grades import compare
 from benchmarks.peers.o1_pruner import clipped_loss, rewards
 from benchmarks.peers.skeleton import CAPS, skeleton_of_thought
 from benchmarks.peers.sketch import STYLES, sketch_of_thought
 from benchmarks.peers.tokenskip import compress
+from hab_trainer.errors import InputError
 from hab_trainer.evaluation.bench import Reply
+from hab_trainer.evaluation.tables import BRIEF, table
 from hab_trainer.method.generation import Decoding
 from tests import toy
 
@@ -44,10 +47,9 @@ def test_one_command_trains_and_tests_every_peer(run_flags, tmp_path, capsys):
     ]
     # At a lower temperature all samples are alike, and O1-Pruner has nothing to prefer.
     peers.main([*flags, "--temperature", "1.5", "--json", "--methods", *names, "hab_random_scores"])
-    assert [json.loads(line)["method"] for line in capsys.readouterr().out.splitlines()] == [
-        *names,
-        "hab_random_scores",
-    ]
+    results = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
+    assert [row["method"] for row in results] == [*names, "hab_random_scores"]
+    assert table(compare([tmp_path / "peers/grades.csv"], None, None), BRIEF) == table(results, BRIEF)
     assert "| O1-Pruner | " in (tmp_path / "peers/table.md").read_text()
     assert "TokenSkip" in (tmp_path / "peers/plot.svg").read_text()
     grades = (tmp_path / "peers/grades.csv").read_text()
@@ -63,6 +65,29 @@ def test_one_command_trains_and_tests_every_peer(run_flags, tmp_path, capsys):
         "tokenskip",
     ]
     assert all(weights.any() for path in adapters for name, weights in load_file(path).items() if "lora_B" in name)
+
+
+def grade_file(path, *rows):
+    path.write_text("\n".join(["method,problem,correct,num_tokens,finished,solve_rate", *rows]))
+    return path
+
+
+def test_pieces_of_grades_are_paired_by_problem(tmp_path):
+    first = grade_file(tmp_path / "1.csv", "bare,a,True,100,True,", "bare,b,False,300,False,", "bare,c,True,9,True,")
+    second = grade_file(tmp_path / "2.csv", "hab,b,True,60,True,", "hab,a,True,20,True,", "bare,a,True,100,True,")
+    bare, hab = compare([first, second], None, None)
+    assert (bare["problems"], bare["mean_tokens"], bare["cut_off"]) == (2, 200, 0.5)
+    assert (hab["accuracy_change"], hab["token_ratio"], hab["token_ratio_interval"]) == (0.5, 0.2, [0.2, 0.2])
+    assert compare([first, second], ["bare"], None)[0]["problems"] == 3
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"), [("bare,a,False,100,True,", "another run"), ("hab,b,True,5,True,", "No problem")]
+)
+def test_pieces_that_do_not_fit_are_refused(tmp_path, row, cause):
+    files = [grade_file(tmp_path / "1.csv", "bare,a,True,100,True,"), grade_file(tmp_path / "2.csv", row)]
+    with pytest.raises(InputError, match=cause):
+        compare(files, None, None)
 
 
 def test_skeleton_of_thought_expands_each_point_and_pays_for_all_stages():
