@@ -83,6 +83,31 @@ def test_the_chain_of_results_is_never_broken(outliner):
 
 
 @pytest.mark.parametrize(
+    "working",
+    [
+        "Pens = 3 * 4\nPens = 12",
+        "Each = 36 pens / 3 bags\n\nEach = 12 pens",
+        "\\[ x = \\frac{36}{3} \\]\n\\[ x = 12 \\]",
+        "We take 3 x 4. That is 12.",
+        "She buys 3 * 4 = 12 pens.\nShe sells 36 / 3 = 12 pens.",
+        "She has 3 * 4 = 12 pens.\nShe loses 12 - 4 = 8.\nShe gets 8 + 4 = 12.",
+    ],
+)
+def test_no_result_loses_its_calculation(outliner, working):
+    trace = outline(outliner, "3 bags of 4 pens, and 36 more?", f"Let us see.\n{working}\nThe answer is 12.")
+    assert prune(outliner.tokenizer, trace, 0, "sentence").text == f"{working}\nThe answer is 12."
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [("", "Again, 4 * 3 = 12."), ("We need 3 * 4.", ""), ("", "So that is 12 pens.")],
+)
+def test_a_calculation_is_protected_once(outliner, before, after):
+    trace = outline(outliner, "3 bags of 4 pens?", f"{before}\nPens: 3 * 4 = 12.\n{after}\nThe answer is 12.".strip())
+    assert prune(outliner.tokenizer, trace, 0, "sentence").text.split() == "Pens: 3 * 4 = 12. The answer is 12.".split()
+
+
+@pytest.mark.parametrize(
     ("solution", "pruned"),
     [
         ("We multiply. So, she has 3 * 4 = 12.\nSo, it is 12.", "She has 3 * 4 = 12.\nSo, it is 12."),
