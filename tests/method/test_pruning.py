@@ -104,7 +104,8 @@ def test_no_result_loses_its_calculation(outliner, working):
 )
 def test_a_calculation_is_protected_once(outliner, before, after):
     trace = outline(outliner, "3 bags of 4 pens?", f"{before}\nPens: 3 * 4 = 12.\n{after}\nThe answer is 12.".strip())
-    assert prune(outliner.tokenizer, trace, 0, "sentence").text.split() == "Pens: 3 * 4 = 12. The answer is 12.".split()
+    pruned = prune(outliner.tokenizer, trace, 0, "sentence").text
+    assert " ".join(pruned.split()) == "Pens: 3 * 4 = 12. The answer is 12."
 
 
 @pytest.mark.parametrize(
