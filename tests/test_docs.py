@@ -8,7 +8,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-REAL_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+REAL_MODEL = re.compile(r"HuggingFaceTB/SmolLM2-[\w.]+-Instruct")
 
 
 def snippets(language):
@@ -19,18 +19,21 @@ def test_every_python_snippet_and_hab_command_runs(hab, toy_model, problems_file
     monkeypatch.chdir(tmp_path)
     shutil.copyfile(problems_file, "problems.jsonl")
     Path("test.jsonl").write_text('{"question": "Ana has 5 coins. How many coins does Ana have now?", "answer": "5"}')
+    Path("gsm8k_train.jsonl").symlink_to("problems.jsonl")
+    Path("gsm8k_test.jsonl").symlink_to("test.jsonl")
     Path("examples").symlink_to(ROOT / "examples")
     programs = snippets("python")
     Path("grader.py").write_text(next(code for code in programs if code.startswith("def grade")))
-    commands = [line for code in snippets("bash") for line in code.splitlines() if line.startswith("hab ")]
+    lines = "".join(snippets("bash")).replace("\\\n", "").splitlines()
+    commands = [line for line in lines if line.startswith("hab ")]
     assert len(commands) > 5 < len(programs)
     for line in commands:
-        words = shlex.split(line.replace(REAL_MODEL, toy_model), comments=True)[1:]
+        words = shlex.split(REAL_MODEL.sub(toy_model, line), comments=True)[1:]
         status, _, error = hab(*words, *(["--model", toy_model] if "--config" in words else []))
         assert status == 0, (line, error)
     # The last of them trains into the folder that the others load.
     for code in sorted(programs, key=lambda code: "BudgetTrainer(" in code):
-        Path("snippet.py").write_text(code.replace(REAL_MODEL, toy_model))
+        Path("snippet.py").write_text(REAL_MODEL.sub(toy_model, code))
         runpy.run_path("snippet.py")
 
 
