@@ -46,7 +46,8 @@ def prepare_router_dataset(source: ProblemSource, depth_scheme: str | DepthSchem
 def prepare_budget_dataset(portfolio: ProblemSource) -> Dataset:
     """The shortest correct sample of each solved problem, in TRL's conversational `prompt`/`completion` form.
 
-    Its `num_steps` goes with it: that was counted as for the router, before cleaning took the step numbers away.
+    It is the `trimmed` text, where the portfolio has that column. Its `num_steps` goes with it: that was counted as for
+    the router, before cleaning took the step numbers away.
     """
     name, rows = read_rows(portfolio)
     if missing := _PORTFOLIO_COLUMNS - rows[0][1].keys():
@@ -55,7 +56,7 @@ def prepare_budget_dataset(portfolio: ProblemSource) -> Dataset:
         [
             {
                 "prompt": build_prompt(question),
-                "completion": [{"role": "assistant", "content": row["completion"]}],
+                "completion": [{"role": "assistant", "content": row.get("trimmed") or row["completion"]}],
                 "num_steps": int(row["num_steps"]),
             }
             for question, row in _best_samples((row for _, row in rows), "num_tokens").items()

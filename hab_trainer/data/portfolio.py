@@ -19,6 +19,7 @@ from hab_trainer.method.loading import as_on_main, load_tokenizer
 from hab_trainer.method.local import load_sampler
 from hab_trainer.method.server import ServedModel, Server
 from hab_trainer.text.cleaning import clean_trace
+from hab_trainer.text.closing import without_closing
 from hab_trainer.text.depth import DEPTHS, DepthScheme
 from hab_trainer.text.graders import Grader, load_grader
 from hab_trainer.text.grading import is_correct
@@ -39,6 +40,9 @@ class SamplingConfig:
     stop_beaten_samples: bool = field(
         default=True,
         metadata={"help": "Give up a sample once a correct one is sure to have no more tokens and no more steps."},
+    )
+    keep_closings: bool = field(
+        default=False, metadata={"help": "Train on a sample's last sentences even if they only repeat its answer."}
     )
     max_words_per_step: int = field(default=MAX_WORDS_PER_STEP, metadata={"help": "Limit on a step's mean length."})
     temperature: float = field(default=0.7, metadata={"help": "Sampling temperature. Evaluation is greedy."})
@@ -84,8 +88,8 @@ def sample_portfolio(
         **settings: Fields of `SamplingConfig`.
 
     Returns:
-        One row a sample, unless it was given up: `question`, `completion` (cleaned), `correct`, `num_steps` and
-        `num_tokens`.
+        One row a sample, unless it was given up: `question`, `completion` (cleaned), `trimmed` (without a closing
+        that only repeats the answer), `correct`, `num_steps` and `num_tokens`.
     """
     config, problems, scheme = SamplingConfig(**settings), load_problems(dataset), DepthScheme.parse(depth_scheme)
     grade, tokenizer = load_grader(grader), load_tokenizer(model)
@@ -157,11 +161,14 @@ def _record(rows: Sequence[Row], config: SamplingConfig) -> Record | None:
 
 def _graded(problem: Problem, completion: Completion, config: SamplingConfig, grade: Grader) -> Row:
     text = clean_trace(completion.text)
+    # A sample that was cut off would teach the model to stop in mid-sentence.
+    correct = completion.finished and grade(text, problem.answer)
+    trimmed = without_closing(text, problem.question) if correct and not config.keep_closings else text
     return {
         "question": problem.question,
         "completion": text,
-        # A sample that was cut off would teach the model to stop in mid-sentence.
-        "correct": completion.finished and grade(text, problem.answer),
+        "trimmed": trimmed if trimmed != text and grade(trimmed, problem.answer) else text,
+        "correct": correct,
         "num_steps": count_steps(completion.text, config.max_words_per_step),
         "num_tokens": completion.num_tokens,
     }

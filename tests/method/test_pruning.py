@@ -91,6 +91,7 @@ def test_the_chain_of_results_is_never_broken(outliner):
         "We take 3 x 4. That is 12.",
         "She buys 3 * 4 = 12 pens.\nShe sells 36 / 3 = 12 pens.",
         "She has 3 * 4 = 12 pens.\nShe loses 12 - 4 = 8.\nShe gets 8 + 4 = 12.",
+        "She has 36 - 12 = 24 pens.\nHalf is 24 / 2 = 12.\nShe keeps 24 - 12 = 12.",
     ],
 )
 def test_no_result_loses_its_calculation(outliner, working):

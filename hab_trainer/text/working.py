@@ -1,0 +1,52 @@
+"""Which sentences of a solution carry its numbers forward."""
+
+import re
+from collections import defaultdict
+from itertools import pairwise
+
+from hab_trainer.text.answers import NUMBER, canonical, results_of
+from hab_trainer.text.steps import STEP_MARKER, Word
+
+SPELLED = "zero one two three four five six seven eight nine ten eleven twelve".split()  # noqa: SIM905
+_CALCULATION = re.compile(r"[-+*/×÷x^−–]|\\(?:times|cdot|div|d?frac)")
+# Two numbers and a sign between them. The first may have a unit.
+_ARITHMETIC = re.compile(r"\d[^\d=]{0,30}(?:[+*/×÷]| [-−–x] |\\(?:times|cdot|div))[ $(\\]*\d|\\d?frac\{\d")
+
+
+def body_of(text: str, sentence: list[Word]) -> str:
+    """The sentence without its step number."""
+    marker = STEP_MARKER.match(text, sentence[0].start)
+    return text[marker.end() if marker else sentence[0].start : sentence[-1].end]
+
+
+def working_sentences(bodies: list[str], question: str) -> list[bool]:
+    """Which sentences work something out. Without one of them, a model would learn to guess its result."""
+    known = numbers_in(question) | {str(n) for n, name in enumerate(SPELLED) if re.search(rf"(?i)\b{name}\b", question)}
+    worked_from: dict[str, set[str]] = defaultdict(set)
+    working: list[bool] = []
+    for previous, body in pairwise(["", *bodies]):
+        numbers = numbers_in(body)
+        calculation = body.rpartition("=")[0]
+        results = set(map(canonical, results_of(body))) if _CALCULATION.search(calculation) else set()
+        # "6 / 2 = 3" is new work even if the question holds a 3, or other numbers have given one.
+        is_new_calculation = len(numbers) > 1 and any(numbers - worked_from[result] for result in results)
+        # So is "30 - 15 = 15" after "30 / 2 = 15": it works on that result.
+        is_new_calculation |= bool(results & numbers_in(calculation.rpartition("=")[2]))
+        new = numbers - known
+        # "Time = 400 / 25", and only then "Time = 16".
+        if new and not has_arithmetic(body) and has_arithmetic(previous.rpartition("=")[2]):
+            working[-1] = True
+            numbers |= numbers_in(previous)
+        working.append(bool(new) or is_new_calculation)
+        for result in results | new:
+            worked_from[result] |= numbers
+        known |= numbers
+    return working
+
+
+def has_arithmetic(text: str) -> bool:
+    return bool(_ARITHMETIC.search(text))
+
+
+def numbers_in(text: str) -> set[str]:
+    return set(map(canonical, NUMBER.findall(text)))
