@@ -22,6 +22,7 @@ from hab_trainer.method.saved import (
     base_revision,
     is_adapter,
     locate,
+    routes_by_default,
     saved_dial,
     saved_scheme,
 )
@@ -38,7 +39,7 @@ Router = Callable[[Sequence[str]], list[str]]
 class Solution:
     text: str
     answer: str | None  # The final value that `text` gives, if any.
-    depth: str | None  # None if there is no router.
+    depth: str | None  # None if no router was asked.
     num_tokens: int  # Every generated token, the end-of-turn token included.
     finished: bool  # False if it was cut off at `max_new_tokens`.
 
@@ -53,7 +54,9 @@ class HABPipeline:
         scheme: DepthScheme | None,
         max_new_tokens: int = MAX_NEW_TOKENS,
         dial: Dial | None = None,
+        routes: bool = True,
     ) -> None:
+        self.routes = routes and scheme is not None
         self.effort = dial.default if dial else None
         self.max_new_tokens = max_new_tokens
         self.load_sampler = load_sampler
@@ -89,7 +92,7 @@ class HABPipeline:
             router = _add_router(switch, folder / ROUTER_FOLDER, model_kwargs)
         elif scheme:
             router = _load_router(folder / ROUTER_FOLDER, model_kwargs)
-        return cls(lambda: sampler, router, scheme, token_cap(tokenizer), saved_dial(config))
+        return cls(lambda: sampler, router, scheme, token_cap(tokenizer), saved_dial(config), routes_by_default(config))
 
     @classmethod
     def from_server(
@@ -106,14 +109,16 @@ class HABPipeline:
         scheme = saved_scheme(config)
         server, tokenizer = Server(base_url, api_key or os.environ.get("HAB_API_KEY")), load_tokenizer(str(folder))
         sampler, router = (ServedModel(server, served, tokenizer) for served in (served_model, served_router))
-        return cls(lambda: sampler, router.route if scheme else None, scheme, token_cap(tokenizer), saved_dial(config))
+        route = router.route if scheme else None
+        return cls(lambda: sampler, route, scheme, token_cap(tokenizer), saved_dial(config), routes_by_default(config))
 
     def route(self, questions: Sequence[str]) -> list[str]:
         """The depth of each question: "short", "medium" or "long"."""
         if self._router is None:
             raise InputError("This model was trained without a router, so it knows no depths.")
+        lines = self._dial.lines if self._dial else {}
         with self._lock:
-            return self._router(_checked(questions))
+            return self._router([split_effort(question, lines)[0] for question in _checked(questions)])
 
     def plan(
         self, questions: Sequence[str], depth: str | None = None, effort: str | None = None
@@ -125,10 +130,7 @@ class HABPipeline:
             raise InputError("This model was trained without a router, so `depth` means nothing to it.")
         if effort and self.effort is None:
             raise InputError("This model was trained without an effort dial, so `effort` means nothing to it.")
-        depths: Sequence[str | None] = [depth] * len(questions)
-        if self.scheme and not depth:
-            lines = self._dial.lines if self._dial else {}
-            depths = self.route([split_effort(question, lines)[0] for question in questions])
+        depths = self.route(questions) if self.routes and not depth else [depth] * len(questions)
         return [
             (chosen, Request(steered_prompt(question, self.scheme, chosen, effort, self._dial)))
             for question, chosen in zip(questions, depths, strict=True)

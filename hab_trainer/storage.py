@@ -11,7 +11,7 @@ from typing import Any
 
 from hab_trainer.errors import InputError
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 RUN_MANIFEST = "hab_run.json"  # It marks the output folder of `hab run`.
 
 

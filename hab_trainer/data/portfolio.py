@@ -18,7 +18,7 @@ from hab_trainer.method.generation import MAX_NEW_TOKENS, Completion, Decoding, 
 from hab_trainer.method.loading import as_on_main, load_tokenizer
 from hab_trainer.method.local import load_sampler
 from hab_trainer.method.server import ServedModel, Server
-from hab_trainer.text.cleaning import clean_trace
+from hab_trainer.text.cleaning import clean_trace, without_blank_lines
 from hab_trainer.text.closing import without_closing
 from hab_trainer.text.depth import DEPTHS, DepthScheme
 from hab_trainer.text.graders import Grader, load_grader
@@ -42,7 +42,7 @@ class SamplingConfig:
         metadata={"help": "Give up a sample once a correct one is sure to have no more tokens and no more steps."},
     )
     keep_closings: bool = field(
-        default=False, metadata={"help": "Train on a sample's last sentences even if they only repeat its answer."}
+        default=False, metadata={"help": "Keep a sample's blank lines, and a closing that only repeats its answer."}
     )
     max_words_per_step: int = field(default=MAX_WORDS_PER_STEP, metadata={"help": "Limit on a step's mean length."})
     temperature: float = field(default=0.7, metadata={"help": "Sampling temperature. Evaluation is greedy."})
@@ -88,8 +88,8 @@ def sample_portfolio(
         **settings: Fields of `SamplingConfig`.
 
     Returns:
-        One row a sample, unless it was given up: `question`, `completion` (cleaned), `trimmed` (without a closing
-        that only repeats the answer), `correct`, `num_steps` and `num_tokens`.
+        One row a sample, unless it was given up: `question`, `completion` (cleaned), `trimmed` (without blank
+        lines, or a closing that only repeats the answer), `correct`, `num_steps` and `num_tokens`.
     """
     config, problems, scheme = SamplingConfig(**settings), load_problems(dataset), DepthScheme.parse(depth_scheme)
     grade, tokenizer = load_grader(grader), load_tokenizer(model)
@@ -163,7 +163,8 @@ def _graded(problem: Problem, completion: Completion, config: SamplingConfig, gr
     text = clean_trace(completion.text)
     # A sample that was cut off would teach the model to stop in mid-sentence.
     correct = completion.finished and grade(text, problem.answer)
-    trimmed = without_closing(text, problem.question) if correct and not config.keep_closings else text
+    trims = correct and not config.keep_closings
+    trimmed = without_blank_lines(without_closing(text, problem.question)) if trims else text
     return {
         "question": problem.question,
         "completion": text,

@@ -15,7 +15,7 @@ from hab_trainer.method.generation import Decoding, Request, reads_system_turns,
 from hab_trainer.method.identity import loaded_identity, model_identity
 from hab_trainer.method.loading import load_tokenizer, processes
 from hab_trainer.method.local import load_sampler
-from hab_trainer.method.saved import SavedConfig, base_revision, locate, saved_dial, saved_scheme
+from hab_trainer.method.saved import SavedConfig, base_revision, locate, routes_by_default, saved_dial, saved_scheme
 from hab_trainer.pipeline import HABPipeline
 from hab_trainer.storage import fingerprint, read_jsonl, write_jsonl
 from hab_trainer.text.answers import answer_part
@@ -44,6 +44,7 @@ class Subject:
         self.folder = locate(self.name, with_weights=False, **self.hub_kwargs)
         self.config = config = SavedConfig.load(self.folder)
         self.scheme, self.dial = saved_scheme(config), saved_dial(config)
+        self.routes = routes_by_default(config)
         self.tokenizer = load_tokenizer(str(self.folder), model_kwargs)
         self.base = config.base_model if config else str(self.name if on_hub else self.folder)
         # A trained repository's revision says nothing of its base model's.
@@ -93,9 +94,9 @@ class Bench:
         ours = range(len(questions))[state.process_index :: state.num_processes]
         pipeline = self._pipeline(model)
         start = time.perf_counter()
-        plan = pipeline.plan([questions[index] for index in ours])
+        depths = pipeline.route([questions[index] for index in ours])
         seconds = (time.perf_counter() - start) / max(len(ours), 1)
-        routes = dict(gather_object([(index, (depth, seconds)) for index, (depth, _) in zip(ours, plan, strict=True)]))
+        routes = dict(gather_object([(index, (depth, seconds)) for index, depth in zip(ours, depths, strict=True)]))
         rows = [routes[index] for index in range(len(questions))]
         if state.is_main_process:
             write_jsonl(path, rows)

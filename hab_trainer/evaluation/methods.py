@@ -16,11 +16,20 @@ def prompted(prompt: Callable[[str], Messages], bench: Bench, questions: Sequenc
 
 
 def routed(
-    bench: Bench, questions: Sequence[str], model: str | None = None, adapter: bool = True, effort: str | None = None
+    bench: Bench,
+    questions: Sequence[str],
+    model: str | None = None,
+    adapter: bool = True,
+    effort: str | None = None,
+    with_router: bool | None = None,
 ) -> list[Reply]:
-    """The router of `model`, by default the one evaluated, steers its adapter or else the base model."""
+    """The router of `model`, by default the one evaluated, steers its adapter or else the base model.
+
+    Unless `with_router` says otherwise, a router that is off is not asked.
+    """
     subject, model = bench.subject, model or bench.subject.name
-    routes = bench.route(questions, model)
+    asks_router = subject.routes if with_router is None else with_router
+    routes = bench.route(questions, model) if asks_router else [(None, 0.0)] * len(questions)
     prompts = [
         steered_prompt(question, subject.scheme, depth, effort, subject.dial)
         for question, (depth, _) in zip(questions, routes, strict=True)
@@ -41,7 +50,8 @@ _BASELINES: dict[str, Method] = {name: partial(prompted, prompt) for name, promp
 _TRAINED: dict[str, Method] = {"hab": routed, "adapter_only": partial(at_depth, None)}
 _WITH_ROUTER: dict[str, Method] = {
     **{f"hab_{depth}": partial(at_depth, depth) for depth in DEPTHS},
-    "router_only": partial(routed, adapter=False),
+    "hab_routed": partial(routed, with_router=True),
+    "router_only": partial(routed, adapter=False, with_router=True),
 }
 AT_EACH_EFFORT: dict[str, Method] = {f"effort_{effort}": partial(routed, effort=effort) for effort in EFFORTS}
 METHODS = _BASELINES | _TRAINED | _WITH_ROUTER | AT_EACH_EFFORT

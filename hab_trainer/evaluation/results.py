@@ -16,6 +16,7 @@ from hab_trainer.text.effort import EFFORTS
 DIFFICULTIES = ("easy", "uncertain", "hard")
 ADAPTER_METHODS = (
     "hab",
+    "hab_routed",
     "adapter_only",
     *(f"hab_{depth}" for depth in DEPTHS),
     *(f"effort_{effort}" for effort in EFFORTS),
@@ -38,6 +39,7 @@ class Facts:
     training_tokens: int | None = None
     own_grader: bool = False
     effort: str | None = None
+    router_is_off: bool = False
     validation: list[dict[str, Any]] = field(default_factory=list)  # The results that the effort was chosen by.
     pruned_traces: list[dict[str, Any]] = field(default_factory=list)
 
@@ -61,7 +63,8 @@ def by_problem(answers: Sequence[Answer]) -> dict[str, Problems]:
 
 def routed_depths(methods: Mapping[str, Problems]) -> list[str | None]:
     """The router's choice for each problem, if a method asked it."""
-    return [first["depth"] for first, *_ in methods.get("hab") or methods.get("router_only") or ()]
+    asked = ([first["depth"] for first, *_ in methods.get(name, ())] for name in ("hab", "hab_routed", "router_only"))
+    return next(filter(any, asked), [])
 
 
 def summarise(answers: Sequence[Answer], facts: Facts) -> list[dict[str, Any]]:

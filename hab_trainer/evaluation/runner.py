@@ -101,7 +101,8 @@ def evaluate(
         facts = Facts(
             baseline, name, decoding.max_new_tokens, temperature, scheme, removed, record.cost, grade is not is_correct
         )
-        facts = replace(facts, effort=subject.dial.default if subject.dial else None, validation=record.validation)
+        effort, is_off = subject.dial.default if subject.dial else None, bool(scheme) and not subject.routes
+        facts = replace(facts, effort=effort, router_is_off=is_off, validation=record.validation)
         results = summarise(answers, facts)
         if output_dir and processes().is_main_process:
             traces = pruned_examples(bench, record, [row for row in answers if row["method"] in ("bare", "cot")])

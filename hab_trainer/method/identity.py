@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from hab_trainer.method.saved import ROUTER_FOLDER, model_files
+from hab_trainer.method.saved import ROUTER_FOLDER, ROUTER_OFF_FILE, model_files
 from hab_trainer.storage import file_digest, fingerprint
 
 
@@ -13,7 +13,8 @@ def model_identity(name: str) -> str:
     folder = Path(name).expanduser()
     if not folder.is_dir():
         return name
-    return fingerprint([file_digest(path) for path in (*model_files(folder), *model_files(folder / ROUTER_FOLDER))])
+    files = (*model_files(folder), *model_files(folder / ROUTER_FOLDER))
+    return fingerprint([file_digest(path) for path in files if path.name != ROUTER_OFF_FILE])
 
 
 def loaded_identity(identity: str, init_kwargs: Mapping[str, Any]) -> str:

@@ -19,11 +19,14 @@ CONFIG_FILE = "hab_config.json"
 BUDGETER_FILE = "budgeter.safetensors"
 CONTROLLER_FILE = "controller.json"
 ROUTER_FOLDER = "router"
+# A file of its own, as it is decided after training and is no part of the model's identity.
+ROUTER_OFF_FILE = "router_off.json"
 
 # Named one by one: a user's own files may lie beside them, and must not be copied or uploaded.
 _WEIGHT_FILES = ["model*.safetensors*", "pytorch_model*.bin*", "adapter_model.*", BUDGETER_FILE]
 _OTHER_FILES = [
-    *(CONFIG_FILE, CONTROLLER_FILE, "config.json", "generation_config.json", "adapter_config.json"),
+    *(CONFIG_FILE, CONTROLLER_FILE, ROUTER_OFF_FILE),
+    *("config.json", "generation_config.json", "adapter_config.json"),
     *("tokenizer.*", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "chat_template.*"),
     *("vocab.json", "merges.txt"),
 ]
@@ -37,14 +40,29 @@ class SavedConfig:
     depth_scheme: str | None
     effort: str | None = None  # That of the bare question. None if the model has no effort dial.
     effort_lines: dict[str, str] | None = None  # Format 2 has none.
+    router_is_off: bool = False  # It is then asked only on request.
 
     def save(self, folder: Path) -> None:
-        write_json(folder / CONFIG_FILE, asdict(self))
+        write_json(folder / CONFIG_FILE, {key: value for key, value in asdict(self).items() if key != "router_is_off"})
+        switch_router(folder, self.router_is_off)
 
     @classmethod
     def load(cls, folder: Path) -> Self | None:
         """None for a model that no HAB trainer saved."""
-        return cls(**read_json(folder / CONFIG_FILE)) if (folder / CONFIG_FILE).exists() else None
+        if not (folder / CONFIG_FILE).exists():
+            return None
+        return cls(**read_json(folder / CONFIG_FILE), router_is_off=(folder / ROUTER_OFF_FILE).exists())
+
+
+def switch_router(folder: Path, is_off: bool) -> None:
+    if not is_off:
+        (folder / ROUTER_OFF_FILE).unlink(missing_ok=True)
+    elif not (folder / ROUTER_OFF_FILE).exists():
+        write_json(folder / ROUTER_OFF_FILE, {})
+
+
+def routes_by_default(config: SavedConfig | None) -> bool:
+    return bool(config and config.depth_scheme and not config.router_is_off)
 
 
 def saved_scheme(config: SavedConfig | None) -> DepthScheme | None:

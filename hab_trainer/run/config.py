@@ -60,6 +60,7 @@ class RunConfig(SamplingConfig):
     max_accuracy_loss: float = setting(
         0.01, "The fall in validation accuracy that an effort may have: 0.01 is a point."
     )
+    keep_router: bool = setting(False, "Ask the router by default even if it does not help on validation problems.")
     difficulty_samples: int = setting(3, "Samples of each test problem, for figures by difficulty. 0 leaves them out.")
     teacher: str | None = setting(None, "A stronger model whose samples give the depth labels.")
     teacher_server: str | None = setting(None, "The URL of a server that holds --teacher. Key: HAB_TEACHER_API_KEY.")

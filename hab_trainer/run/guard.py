@@ -1,68 +1,83 @@
-"""The accuracy guard: choose the cheapest effort that holds accuracy on validation problems."""
+"""The accuracy guard: choose the cheapest effort that holds accuracy on validation problems, and whether to route."""
 
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from hab_trainer.data.problems import Problem
 from hab_trainer.data.training_record import TrainingRecord
-from hab_trainer.evaluation.bench import Bench
-from hab_trainer.evaluation.methods import AT_EACH_EFFORT, METHODS
+from hab_trainer.evaluation.bench import Bench, Method
+from hab_trainer.evaluation.methods import METHODS, routed
 from hab_trainer.evaluation.results import Facts, summarise
 from hab_trainer.evaluation.runner import graded_answers
 from hab_trainer.evaluation.tables import Result, title
 from hab_trainer.method.loading import as_on_main
 from hab_trainer.text.baselines import PROMPT_BASELINES
+from hab_trainer.text.effort import EFFORTS
 from hab_trainer.text.graders import Grader
 
 logger = logging.getLogger(__name__)
 
 _ROUNDING = 1e-9
+# The router reads every question a second time, so it must save more than this share of the tokens.
+_ROUTER_COST = 0.05
+_UNROUTED = {f"effort_{effort}": partial(routed, effort=effort, with_router=False) for effort in EFFORTS}
+_ROUTED = {"hab_routed": METHODS["hab_routed"]}
 
 
 class Choice(NamedTuple):
     effort: str
+    router_helps: bool
     validation: list[dict[str, Any]]  # Of the model that has this effort as its default.
     tokens: int  # What choosing cost, beyond that model's training.
 
 
 def guard(
     train: Callable[[str], Path],
-    results_of: Callable[[Path], list[dict[str, Any]]],
+    results_of: Callable[[Path, Mapping[str, Method]], list[dict[str, Any]]],
     first_effort: str,
     router: Path,
     max_loss: float,
 ) -> Choice:
     """`train` gives the model with a default effort, and `results_of` validates one."""
-    first_try = train(first_effort)
-    validation, wasted = results_of(first_try), 0
+    model = train(first_effort)
+    validation, wasted = results_of(model, _UNROUTED), 0
     effort = choose_effort(validation, max_loss)
     if effort != first_effort:
         logger.info("Stage 2 again: the bare question's effort is in the weights, and must become %s.", effort)
-        wasted = _training_tokens(first_try) - _training_tokens(router) + _generated_tokens(validation[1:])
-        validation = results_of(train(effort))
-    return Choice(effort, validation, wasted + _generated_tokens(validation))
+        wasted = _training_tokens(model) - _training_tokens(router) + _generated_tokens(validation[1:])
+        model = train(effort)
+        validation = results_of(model, _UNROUTED)
+    baseline, with_router = results_of(model, _ROUTED)
+    unrouted = next(row for row in validation if row["method"] == f"effort_{effort}")
+    helps = router_helps(baseline, unrouted, with_router, max_loss)
+    logger.info("The router %s there.", "helps" if helps else "does not help")
+    validation.append(with_router)
+    return Choice(effort, helps, validation, wasted + _generated_tokens(validation))
 
 
-def validate(bench: Bench, problems: Sequence[Problem], grade: Grader, baseline: str | None) -> list[dict[str, Any]]:
-    """The results of the baseline, which must be an untrained one, of each effort, and of the bare question."""
+def validate(
+    bench: Bench, methods: Mapping[str, Method], problems: Sequence[Problem], grade: Grader, baseline: str | None
+) -> list[dict[str, Any]]:
+    """The results of the baseline, which must be an untrained one, and then of the methods."""
     baseline = baseline if baseline in PROMPT_BASELINES else "bare"
-    methods = {name: METHODS[name] for name in (baseline, *AT_EACH_EFFORT, "adapter_only")}
-    answers = list(graded_answers(bench, methods, problems, grade))
+    answers = list(graded_answers(bench, {baseline: METHODS[baseline], **methods}, problems, grade))
     bench.release()
-    return as_on_main(summarise(answers, Facts(baseline)))
-
-
-def choose_effort(results: Sequence[Result], max_loss: float) -> str:
-    """If none holds accuracy, the cheapest within a standard error of the best: a smaller lead is not worth tokens."""
-    baseline, efforts = results[0], [row for row in results if row["method"] in AT_EACH_EFFORT]
+    results = as_on_main(summarise(answers, Facts(baseline)))
     for row in results:
         figures = 100 * row["accuracy"], row["mean_tokens"]
         logger.info(
             "On %d validation problems, %s: %.1f%% on %.0f tokens.", row["problems"], title(row["method"]), *figures
         )
+    return results
+
+
+def choose_effort(results: Sequence[Result], max_loss: float) -> str:
+    """If none holds accuracy, the cheapest within a standard error of the best: a smaller lead is not worth tokens."""
+    baseline, *efforts = results
     best = max(row["accuracy"] for row in efforts)
     wanted = baseline["accuracy"] - max_loss - _ROUNDING
     any_holds = best >= wanted
@@ -74,6 +89,14 @@ def choose_effort(results: Sequence[Result], max_loss: float) -> str:
     else:
         logger.info("The default is %s effort, the cheapest that held accuracy.", effort)
     return effort
+
+
+def router_helps(baseline: Result, unrouted: Result, with_router: Result, max_loss: float) -> bool:
+    """Whether it comes closer to holding accuracy, or as close on clearly fewer tokens."""
+    wanted = baseline["accuracy"] - max_loss - _ROUNDING
+    with_it, without = (min(row["accuracy"], wanted) for row in (with_router, unrouted))
+    is_cheaper = with_router["mean_tokens"] < (1 - _ROUTER_COST) * unrouted["mean_tokens"]
+    return bool(with_it > without or (with_it == without and is_cheaper))
 
 
 def _training_tokens(stage: Path) -> int:

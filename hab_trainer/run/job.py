@@ -21,6 +21,7 @@ from hab_trainer.evaluation.saving import ANSWERS_FILE
 from hab_trainer.method.generation import Decoding, token_cap
 from hab_trainer.method.identity import loaded_identity, model_identity
 from hab_trainer.method.loading import processes
+from hab_trainer.method.saved import switch_router
 from hab_trainer.run.checks import check_ahead
 from hab_trainer.run.config import Settings
 from hab_trainer.run.folder import RunFolder
@@ -100,9 +101,9 @@ class Job:
             router = self._train("router", RouterTrainer, self.settings.router_fields(), data)
             logger.info("Stage 2: training the model on the solutions of %d problems.", len(traces))
             train = partial(self._train, "budget", BudgetTrainer, data={"train": traces}, router=router)
-            fields, validation = self.settings.budget_fields(), list[dict[str, Any]]()
+            fields, validation, router_helps = self.settings.budget_fields(), list[dict[str, Any]](), True
             if self.split.validation:
-                fields["effort"], validation, tokens = guard(
+                fields["effort"], router_helps, validation, tokens = guard(
                     lambda effort: train(fields | {"effort": effort}),
                     self._validate,
                     fields["effort"],
@@ -111,7 +112,10 @@ class Job:
                 )
                 sampled_tokens += tokens
             model = train(fields | changes)
-            self._complete_record(model, sampled_tokens, validation)
+            if processes().is_main_process:
+                switch_router(model, is_off=not (router_helps or self.config.keep_router))
+                self._complete_record(model, sampled_tokens, validation)
+            processes().wait_for_everyone()
         return Trained(router, model, len(self.split.train), len(traces), held_out)
 
     def evaluate(self, model: Path, methods: Mapping[str, Method] | None = None) -> list[dict[str, Any]]:
@@ -139,21 +143,19 @@ class Job:
         sources, has_dial = (self.sampler, self.teacher), self.settings.has_dial
         return training_data(self.split.train, self.config, *sources, self.grade, self.folder, has_dial)
 
-    def _validate(self, model: Path) -> list[dict[str, Any]]:
+    def _validate(self, model: Path, methods: Mapping[str, Method]) -> list[dict[str, Any]]:
         config, subject = self.config, Subject(model, self.model_kwargs)
         decoding = Decoding(config.decoding.max_new_tokens, seed=config.seed)
         bench = Bench(subject, decoding, config.generation_batch_size, self.folder.work / "completions")
-        return validate(bench, self.split.validation, self.grade, config.baseline)
+        return validate(bench, methods, self.split.validation, self.grade, config.baseline)
 
     def _complete_record(self, model: Path, sampled_tokens: int, validation: list[dict[str, Any]]) -> None:
         """The trainers saw the solved problems only. A test without just those would be left with the hard ones."""
-        if processes().is_main_process:
-            marks = {question_mark(problem.question) for problem in (*self.split.train, *self.split.validation)}
-            own = TrainingRecord.load(model)
-            whole = replace(own, questions=sorted(marks), sampled_tokens=sampled_tokens, validation=validation)
-            if whole != own:
-                whole.save(model)
-        processes().wait_for_everyone()
+        marks = {question_mark(problem.question) for problem in (*self.split.train, *self.split.validation)}
+        own = TrainingRecord.load(model)
+        whole = replace(own, questions=sorted(marks), sampled_tokens=sampled_tokens, validation=validation)
+        if whole != own:
+            whole.save(model)
 
     def _train(
         self,

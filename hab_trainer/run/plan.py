@@ -43,6 +43,7 @@ class Plan:
             "Train the router on the solved problems.",
             f"Train the model on their {efforts}.",
             f"Choose the effort on {validation} other problems. Unless it is low, train again." if validation else "",
+            "Turn the router off unless it helps on them." if validation and not config.keep_router else "",
             f"Test {', '.join(self.methods)} on {test} more, and write the report to {config.output_dir}.",
         ]
         numbered = (f"  {number}. {step}" for number, step in enumerate(filter(None, steps), 1))

@@ -49,6 +49,7 @@ def publish_result(
         "train_problems": trained.train_problems,
         "solved_problems": trained.solved_problems,
         "router": {"depth_scheme": saved.depth_scheme, "test_problems": trained.router_test_problems, **router},
+        "routes": not saved.router_is_off,
         "retention_reached": fmean(entry["retention_reached"] for entry in steps) if steps else None,
         "effort": saved.effort,
         "validation": TrainingRecord.load(model).validation,

@@ -4,12 +4,15 @@ import re
 
 from hab_trainer.text.spans import blank, verbatim_spans
 from hab_trainer.text.steps import STEP_MARKER
+from hab_trainer.text.thinking import has_thinking
 
 _CALCULATOR_NOTE = re.compile(r"<<[\d\s.,+\-*/()=]+>>")
 _BOLD = re.compile(r"(?<![\w)*])(\*\*)(?=\S)[^\n]{0,500}?(?<=\S)(\*\*)(?![\w(])")
 _STEP_NUMBER = re.compile(rf"^(?:{STEP_MARKER.pattern})(?:\*\*)?[ \t]*", re.MULTILINE | re.IGNORECASE)
 # Four hashes may mark the answer.
 _SPARE = re.compile(r"^#{1,3} +|(?<![ \t])[ \t]+$|(?<=\n\n)\n+", re.MULTILINE)
+# Markdown needs the blank lines around a list, a table, a quotation, a rule or code.
+_MARKED_UP = re.compile(r"[-*+_=|>`~\s]|\d+[.)] ")
 
 
 def clean_trace(text: str) -> str:
@@ -27,3 +30,19 @@ def clean_trace(text: str) -> str:
             previous = number
     removed = {place for start, end in spans for place in range(start, end)}
     return "".join(character for place, character in enumerate(text) if place not in removed).strip()
+
+
+def without_blank_lines(text: str) -> str:
+    """Set paragraphs of prose on lines that follow each other. A model then writes a line a step, and fewer words.
+
+    A reasoning model's text stays, as a blank line is how it parts its thoughts.
+    """
+    if has_thinking(text):
+        return text
+    prose, parts, done = blank(text, verbatim_spans(text)), [], 0
+    for gap in re.finditer("\n\n", prose):
+        before, after = prose.rfind("\n", 0, gap.start()) + 1, gap.end()
+        if not (_MARKED_UP.match(text, before) or _MARKED_UP.match(text, after)):
+            parts.append(text[done : gap.start()])
+            done = gap.start() + 1
+    return "".join([*parts, text[done:]])

@@ -7,9 +7,9 @@ import pytest
 
 from hab_trainer import HABPipeline, InputError, evaluate, regrade
 from hab_trainer.cli.main import main
-from hab_trainer.run import stage
+from hab_trainer.run import guard, stage
 from hab_trainer.run.config import RunConfig
-from hab_trainer.run.guard import choose_effort
+from hab_trainer.run.guard import choose_effort, router_helps
 from hab_trainer.run.split import split_problems
 from hab_trainer.storage import read_jsonl, write_jsonl
 from tests import toy
@@ -25,8 +25,7 @@ def grade(completion, answer):
 @pytest.fixture(scope="module")
 def guarded(default_flags, tmp_path_factory):
     folder = tmp_path_factory.mktemp("guarded")
-    lenient = ["--max_accuracy_loss", "0.99", "--grader", ANYTHING]
-    assert main(["run", *default_flags, *lenient, "--output_dir", str(folder)]) == 0
+    assert main(["run", *default_flags, *LENIENT, "--output_dir", str(folder)]) == 0
     return folder
 
 
@@ -34,7 +33,7 @@ def anything(completion, answer):
     return True
 
 
-ANYTHING = "tests.run.test_guard:anything"
+LENIENT = ["--max_accuracy_loss", "0.99", "--grader", "tests.run.test_guard:anything"]
 
 
 def report(folder):
@@ -64,9 +63,51 @@ def test_the_cheapest_effort_that_holds_is_chosen_or_else_the_cheapest_near_the_
     assert ("No effort held" in caplog.text) == warns
 
 
+@pytest.mark.parametrize(
+    ("unrouted", "routed", "helps"),
+    [
+        ((57, 100), (56, 90), True),
+        ((57, 100), (60, 97), False),
+        ((57, 100), (55, 60), False),
+        ((50, 100), (56, 120), True),
+        ((51, 114), (47, 102), False),
+        ((51, 100), (51, 90), True),
+    ],
+)
+def test_the_router_must_gain_accuracy_that_is_lacking_or_save_tokens_at_no_cost(unrouted, routed, helps):
+    rows = [{"accuracy": right / 100, "mean_tokens": tokens} for right, tokens in ((57, 160), unrouted, routed)]
+    assert router_helps(*rows, 0.01) == helps
+
+
+def test_a_router_that_does_not_help_is_asked_only_on_request(hab, default_flags, guarded, tmp_path, monkeypatch):
+    # No router saves every token.
+    monkeypatch.setattr(guard, "_ROUTER_COST", 1)
+    folder, question = shutil.copytree(guarded, tmp_path / "run"), toy.PROBLEMS[0]["question"]
+    command = ["run", *default_flags, *LENIENT, "--output_dir", folder, "--methods", "bare", "hab", "hab_routed"]
+    assert hab(*command)[0] == 0
+    assert hab("export", "--model", folder, "--output_dir", tmp_path / "merged")[0] == 0
+    for model in (folder, tmp_path / "merged"):
+        pipeline = HABPipeline.from_pretrained(model)
+        assert [(depth, request.prompt[0]["content"]) for depth, request in pipeline.plan([question])] == [
+            (None, question)
+        ]
+        (depth,) = pipeline.route([question])
+        assert pipeline(question, depth=depth, max_new_tokens=1).depth == depth
+    asked = {(row["method"], bool(row["depth"])) for row in read_jsonl(folder / "data/answers.jsonl")}
+    assert asked == {("bare", False), ("hab", False), ("hab_routed", True)}
+    assert report(folder)["routes"] is False
+    assert "without the router" in (folder / "report.html").read_text()
+
+    answers = set(folder.glob("work/completions/**/*.jsonl"))
+    assert hab(*command, "--keep_router")[0] == 0
+    assert HABPipeline.from_pretrained(folder)(question, max_new_tokens=1).depth == depth
+    assert report(folder)["routes"] is True
+    assert set(folder.glob("work/completions/**/*.jsonl")) == answers
+
+
 def test_where_every_effort_holds_the_default_saves_tokens(guarded):
     chosen, validation = report(guarded)["effort"], {row["method"]: row for row in report(guarded)["validation"]}
-    assert list(validation) == ["bare", "effort_low", "effort_medium", "effort_high", "adapter_only"]
+    assert list(validation) == ["bare", "effort_low", "effort_medium", "effort_high", "hab_routed"]
     assert validation[f"effort_{chosen}"]["mean_tokens"] < 0.7 * validation["bare"]["mean_tokens"]
     assert HABPipeline.from_pretrained(guarded).effort == chosen
     assert len(list(guarded.glob("work/budget-*"))) == (1 if chosen == "low" else 2)

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hab_trainer import DepthScheme, InputError
-from hab_trainer.text.cleaning import clean_trace
+from hab_trainer.text.cleaning import clean_trace, without_blank_lines
 from hab_trainer.text.steps import count_steps, fewest_final_steps, split_words
 
 MARKS = [
@@ -102,3 +102,31 @@ def test_depth_schemes():
 @pytest.mark.parametrize("text", ["x**-1 and y**-2", "Call f(**kw).", "The total is:\n25. Done"])
 def test_cleaning_changes_no_content(text):
     assert clean_trace(text) == text
+
+
+def test_paragraphs_of_prose_close_up_and_stay_steps():
+    text = "She has 3 bags.\n\nThat is:\n\n\\[ 3 * 4 = 12 \\]\n\n12 pens cost $6."
+    assert without_blank_lines(text) == text.replace("\n\n", "\n")
+    assert count_steps(without_blank_lines(text)) == count_steps(text) == 3
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        "- 3 bags\n- 4 pens",
+        "| a | b |\n| 3 | 4 |",
+        "```\na = 3\n\nb = 4\n```",
+        "> 3 bags",
+        "---",
+        "    a = 3",
+        "2. Pens",
+    ],
+)
+def test_the_blank_lines_that_markdown_needs_stay(block):
+    text = f"She has these.\n\n{block}\n\nThat is 12."
+    assert without_blank_lines(text) == text
+
+
+def test_thoughts_keep_their_blank_lines():
+    text = "<think>\n3 bags.\n\n3 * 4 = 12.\n</think>\n\nShe has 12."
+    assert without_blank_lines(text) == text

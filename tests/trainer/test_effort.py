@@ -134,10 +134,11 @@ def test_an_effort_that_cannot_be_had_is_refused(budget_trainer, hab_folder):
         HABPipeline.from_pretrained(hab_folder)("Why?", effort="low")
 
 
-def test_a_model_saved_in_format_1_opens_without_a_dial(hab_folder, tmp_path):
+@pytest.mark.parametrize("later", [{"format_version": 1}, {"format_version": 3, "effort": None, "effort_lines": None}])
+def test_a_model_saved_in_an_earlier_format_opens_and_routes(hab_folder, tmp_path, later):
     folder = shutil.copytree(hab_folder, tmp_path / "old")
     saved = json.loads((folder / "hab_config.json").read_text())
-    old = {"format_version": 1, **{key: saved[key] for key in ("kind", "base_model", "depth_scheme")}}
+    old = {**later, **{key: saved[key] for key in ("kind", "base_model", "depth_scheme")}}
     (folder / "hab_config.json").write_text(json.dumps(old))
     ((_, request),) = HABPipeline.from_pretrained(folder).plan(["Why?"])
     assert request.prompt[0]["content"].endswith(" steps.")
