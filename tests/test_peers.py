@@ -81,6 +81,14 @@ def test_pieces_of_grades_are_paired_by_problem(tmp_path):
     assert compare([first, second], ["bare"], None)[0]["problems"] == 3
 
 
+def test_repeats_are_averaged_within_each_problem(tmp_path):
+    shared = ["bare,a,True,100,True,", "bare,b,True,100,True,", "hab,a,True,20,True,"]
+    first = grade_file(tmp_path / "1.csv", *shared, "hab,b,True,20,True,")
+    second = grade_file(tmp_path / "2.csv", *shared, "hab,b,False,60,True,")
+    _, hab = compare([first, second], None, None, repeats=True)
+    assert (hab["problems"], hab["accuracy_change"], hab["mean_tokens"]) == (2, -0.25, 30)
+
+
 @pytest.mark.parametrize(
     ("row", "cause"), [("bare,a,False,100,True,", "another run"), ("hab,b,True,5,True,", "No problem")]
 )

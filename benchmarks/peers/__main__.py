@@ -66,8 +66,11 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--skeleton_caps", type=int, nargs=3, default=CAPS, help="For outline, point and answer.")
     parser.add_argument("--tokenskip_ratio", type=float, choices=RATIOS, default=0.5)
     parser.add_argument("--o1_samples", type=int, default=16, help="Samples of each problem. Default: 16.")
+    parser.add_argument("--training_seed", type=int, help="For training alone, so that the samples are reused.")
     options, rest = parser.parse_known_args(argv)
     settings, as_json = parse_settings(rest, prog=parser.prog)
+    if options.training_seed is not None:
+        settings.training["seed"] = options.training_seed
     with redirect_stdout(sys.stderr):
         job = Job(replace(settings, run=replace(settings.run, methods=None)))
         known = all_methods(job, options)

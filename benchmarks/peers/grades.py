@@ -28,21 +28,34 @@ def write_grades(answers: Path, target: Path) -> None:
         writer.writerows(row | {"problem": question_mark(row["question"])} for row in read_jsonl(answers))
 
 
-def compare(files: Sequence[Path], methods: Sequence[str] | None, baseline: str | None) -> list[dict[str, Any]]:
+def compare(
+    files: Sequence[Path], methods: Sequence[str] | None, baseline: str | None, repeats: bool = False
+) -> list[dict[str, Any]]:
+    """With `repeats`, each file is a run of its own, and a problem's grade is its mean over them."""
+    runs = [_joined([file]) for file in files] if repeats else [_joined(files)]
+    methods = methods or list(runs[0])
+    baseline = check_names(methods, baseline)
+    passes = [(sample, method, run.get(method, {})) for sample, run in enumerate(runs) for method in methods]
+    shared = [problem for problem in runs[0].get(baseline, ()) if all(problem in grades for *_, grades in passes)]
+    if not shared:
+        known = ", ".join(method for method in runs[0] if all(method in run for run in runs))
+        raise InputError(f"No problem has a grade for each of {', '.join(methods)}. The files have {known}.")
+    answers = [
+        {"method": method, "sample": sample, "depth": None, **grades[problem]}
+        for sample, method, grades in passes
+        for problem in shared
+    ]
+    return summarise(answers, Facts(baseline))
+
+
+def _joined(files: Sequence[Path]) -> dict[str, dict[str, dict[str, Any]]]:
+    """Grades by method, then by problem."""
     grades: dict[str, dict[str, dict[str, Any]]] = {}
     for file in files:
         for method, problem, grade in _read(file):
             if grades.setdefault(method, {}).setdefault(problem, grade) != grade:
                 raise InputError(f"{file} grades {method} differently on problem {problem}, so it is of another run.")
-    methods = methods or list(grades)
-    baseline = check_names(methods, baseline)
-    shared = [problem for problem in grades.get(baseline, ()) if all(problem in grades.get(m, ()) for m in methods)]
-    if not shared:
-        raise InputError(
-            f"No problem has a grade for each of {', '.join(methods)}. The files have {', '.join(grades)}."
-        )
-    answers = [{"method": method, "depth": None, **grades[method][problem]} for method in methods for problem in shared]
-    return summarise(answers, Facts(baseline))
+    return grades
 
 
 def _read(file: Path) -> Iterator[tuple[str, str, dict[str, Any]]]:
@@ -58,8 +71,9 @@ def main(argv: list[str]) -> None:
     parser.add_argument("files", nargs="+", type=Path)
     parser.add_argument("--methods", nargs="+", help="By default all that the files have.")
     parser.add_argument("--baseline", help="By default bare, or else the first method.")
+    parser.add_argument("--repeats", action="store_true", help="Average the files, as runs with other seeds.")
     options = parser.parse_args(argv)
-    results = compare(options.files, options.methods, options.baseline)
+    results = compare(options.files, options.methods, options.baseline, options.repeats)
     print(markdown_table(table(results, BRIEF, kind="shared")))
 
 
