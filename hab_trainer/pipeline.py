@@ -91,7 +91,9 @@ class HABPipeline:
         if scheme and switch and can_share_a_base(folder, folder / ROUTER_FOLDER):
             router = _add_router(switch, folder / ROUTER_FOLDER, model_kwargs)
         elif scheme:
-            router = _load_router(folder / ROUTER_FOLDER, model_kwargs)
+            load = cache(partial(_load_router, folder / ROUTER_FOLDER, model_kwargs))
+            # It is a second whole model, so one that is off waits until it is asked.
+            router = load() if routes_by_default(config) else lambda questions: load()(questions)
         return cls(lambda: sampler, router, scheme, token_cap(tokenizer), saved_dial(config), routes_by_default(config))
 
     @classmethod

@@ -128,7 +128,10 @@ def compare_pipeline(label: str, run: str, questions: Sequence[str], cap: int, b
     saved = SavedConfig.load(Path(run))
     assert saved and saved.depth_scheme, "The run needs a router."
     scheme = DepthScheme.parse(saved.depth_scheme)
-    requests = [Request(build_prompt(q, scheme.instruction(depth))) for q, depth in zip(questions, depths, strict=True)]
+    requests = [
+        Request(build_prompt(q, depth and scheme.instruction(depth)))
+        for q, depth in zip(questions, depths, strict=True)
+    ]
     stock = measure(partial(stock_serving, run, requests, cap), batch_sizes)
     _report(f"HABPipeline / generate, {label}", [ours[0]._replace(result=texts)], stock)
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from hab_trainer.method.saved import ROUTER_FOLDER, ROUTER_OFF_FILE, model_files
+from hab_trainer.method.saved import ROUTER_FOLDER, ROUTING_FILE, model_files
 from hab_trainer.storage import file_digest, fingerprint
 
 
@@ -14,7 +14,7 @@ def model_identity(name: str) -> str:
     if not folder.is_dir():
         return name
     files = (*model_files(folder), *model_files(folder / ROUTER_FOLDER))
-    return fingerprint([file_digest(path) for path in files if path.name != ROUTER_OFF_FILE])
+    return fingerprint([file_digest(path) for path in files if path.name != ROUTING_FILE])
 
 
 def loaded_identity(identity: str, init_kwargs: Mapping[str, Any]) -> str:

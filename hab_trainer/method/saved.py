@@ -20,12 +20,12 @@ BUDGETER_FILE = "budgeter.safetensors"
 CONTROLLER_FILE = "controller.json"
 ROUTER_FOLDER = "router"
 # A file of its own, as it is decided after training and is no part of the model's identity.
-ROUTER_OFF_FILE = "router_off.json"
+ROUTING_FILE = "routing.json"
 
 # Named one by one: a user's own files may lie beside them, and must not be copied or uploaded.
 _WEIGHT_FILES = ["model*.safetensors*", "pytorch_model*.bin*", "adapter_model.*", BUDGETER_FILE]
 _OTHER_FILES = [
-    *(CONFIG_FILE, CONTROLLER_FILE, ROUTER_OFF_FILE),
+    *(CONFIG_FILE, CONTROLLER_FILE, ROUTING_FILE),
     *("config.json", "generation_config.json", "adapter_config.json"),
     *("tokenizer.*", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "chat_template.*"),
     *("vocab.json", "merges.txt"),
@@ -44,21 +44,27 @@ class SavedConfig:
 
     def save(self, folder: Path) -> None:
         write_json(folder / CONFIG_FILE, {key: value for key, value in asdict(self).items() if key != "router_is_off"})
-        switch_router(folder, self.router_is_off)
+        # Also when it is on, or a push would leave an earlier model's file in force.
+        if self.kind == "budget" and self.depth_scheme:
+            switch_router(folder, self.router_is_off)
 
     @classmethod
     def load(cls, folder: Path) -> Self | None:
         """None for a model that no HAB trainer saved."""
         if not (folder / CONFIG_FILE).exists():
             return None
-        return cls(**read_json(folder / CONFIG_FILE), router_is_off=(folder / ROUTER_OFF_FILE).exists())
+        saved = read_json(folder / CONFIG_FILE)
+        return cls(**saved, router_is_off=saved["kind"] == "budget" and _router_is_off(folder) is True)
 
 
 def switch_router(folder: Path, is_off: bool) -> None:
-    if not is_off:
-        (folder / ROUTER_OFF_FILE).unlink(missing_ok=True)
-    elif not (folder / ROUTER_OFF_FILE).exists():
-        write_json(folder / ROUTER_OFF_FILE, {})
+    if _router_is_off(folder) != is_off:
+        write_json(folder / ROUTING_FILE, {"routes": not is_off})
+
+
+def _router_is_off(folder: Path) -> bool | None:
+    """None before format 4."""
+    return not read_json(folder / ROUTING_FILE)["routes"] if (folder / ROUTING_FILE).exists() else None
 
 
 def routes_by_default(config: SavedConfig | None) -> bool:

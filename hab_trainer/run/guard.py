@@ -25,12 +25,12 @@ _ROUNDING = 1e-9
 # The router reads every question a second time, so it must save more than this share of the tokens.
 _ROUTER_COST = 0.05
 _UNROUTED = {f"effort_{effort}": partial(routed, effort=effort, with_router=False) for effort in EFFORTS}
-_ROUTED = {"hab_routed": METHODS["hab_routed"]}
+_ROUTED = {f"effort_{effort}": partial(routed, effort=effort, with_router=True) for effort in EFFORTS}
 
 
 class Choice(NamedTuple):
     effort: str
-    router_helps: bool
+    routes: bool
     validation: list[dict[str, Any]]  # Of the model that has this effort as its default.
     tokens: int  # What choosing cost, beyond that model's training.
 
@@ -41,22 +41,24 @@ def guard(
     first_effort: str,
     router: Path,
     max_loss: float,
+    keep_router: bool,
 ) -> Choice:
     """`train` gives the model with a default effort, and `results_of` validates one."""
-    model = train(first_effort)
-    validation, wasted = results_of(model, _UNROUTED), 0
+    model, efforts = train(first_effort), _ROUTED if keep_router else _UNROUTED
+    validation, wasted = results_of(model, efforts), 0
     effort = choose_effort(validation, max_loss)
     if effort != first_effort:
         logger.info("Stage 2 again: the bare question's effort is in the weights, and must become %s.", effort)
         wasted = _training_tokens(model) - _training_tokens(router) + _generated_tokens(validation[1:])
         model = train(effort)
-        validation = results_of(model, _UNROUTED)
-    baseline, with_router = results_of(model, _ROUTED)
-    unrouted = next(row for row in validation if row["method"] == f"effort_{effort}")
-    helps = router_helps(baseline, unrouted, with_router, max_loss)
-    logger.info("The router %s there.", "helps" if helps else "does not help")
-    validation.append(with_router)
-    return Choice(effort, helps, validation, wasted + _generated_tokens(validation))
+        validation = results_of(model, efforts)
+    chosen = next(row for row in validation if row["method"] == f"effort_{effort}")
+    other = "adapter_only" if keep_router else "hab_routed"
+    baseline, switched = results_of(model, {other: METHODS[other]})
+    routes = keep_router or router_helps(baseline, chosen, switched, max_loss)
+    logger.info("The router %s.", "stays on" if routes else "did not help, and is turned off")
+    validation.append(switched)
+    return Choice(effort, routes, validation, wasted + _generated_tokens(validation))
 
 
 def validate(
@@ -81,7 +83,7 @@ def choose_effort(results: Sequence[Result], max_loss: float) -> str:
     best = max(row["accuracy"] for row in efforts)
     wanted = baseline["accuracy"] - max_loss - _ROUNDING
     any_holds = best >= wanted
-    least = wanted if any_holds else best - math.sqrt(best * (1 - best) / baseline["problems"])
+    least = wanted if any_holds else best - _standard_error(best, baseline)
     chosen = min((row for row in efforts if row["accuracy"] >= least), key=lambda row: row["mean_tokens"])
     effort = str(chosen["method"]).removeprefix("effort_")
     if not any_holds:
@@ -92,11 +94,15 @@ def choose_effort(results: Sequence[Result], max_loss: float) -> str:
 
 
 def router_helps(baseline: Result, unrouted: Result, with_router: Result, max_loss: float) -> bool:
-    """Whether it comes closer to holding accuracy, or as close on clearly fewer tokens."""
+    """Whether it comes clearly closer to holding accuracy, or as close on clearly fewer tokens."""
     wanted = baseline["accuracy"] - max_loss - _ROUNDING
     with_it, without = (min(row["accuracy"], wanted) for row in (with_router, unrouted))
     is_cheaper = with_router["mean_tokens"] < (1 - _ROUTER_COST) * unrouted["mean_tokens"]
-    return bool(with_it > without or (with_it == without and is_cheaper))
+    return bool(with_it > without + _standard_error(without, baseline) or (with_it >= without and is_cheaper))
+
+
+def _standard_error(accuracy: float, baseline: Result) -> float:
+    return math.sqrt(max(accuracy * (1 - accuracy), 0) / baseline["problems"])
 
 
 def _training_tokens(stage: Path) -> int:

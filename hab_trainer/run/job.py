@@ -101,19 +101,20 @@ class Job:
             router = self._train("router", RouterTrainer, self.settings.router_fields(), data)
             logger.info("Stage 2: training the model on the solutions of %d problems.", len(traces))
             train = partial(self._train, "budget", BudgetTrainer, data={"train": traces}, router=router)
-            fields, validation, router_helps = self.settings.budget_fields(), list[dict[str, Any]](), True
+            fields, validation, routes = self.settings.budget_fields(), list[dict[str, Any]](), True
             if self.split.validation:
-                fields["effort"], router_helps, validation, tokens = guard(
+                fields["effort"], routes, validation, tokens = guard(
                     lambda effort: train(fields | {"effort": effort}),
                     self._validate,
                     fields["effort"],
                     router,
                     self.config.max_accuracy_loss,
+                    self.config.keep_router,
                 )
                 sampled_tokens += tokens
             model = train(fields | changes)
             if processes().is_main_process:
-                switch_router(model, is_off=not (router_helps or self.config.keep_router))
+                switch_router(model, is_off=not routes)
                 self._complete_record(model, sampled_tokens, validation)
             processes().wait_for_everyone()
         return Trained(router, model, len(self.split.train), len(traces), held_out)

@@ -4,15 +4,15 @@ import re
 
 from hab_trainer.text.spans import blank, verbatim_spans
 from hab_trainer.text.steps import STEP_MARKER
-from hab_trainer.text.thinking import has_thinking
+from hab_trainer.text.thinking import THINK_TAG
 
 _CALCULATOR_NOTE = re.compile(r"<<[\d\s.,+\-*/()=]+>>")
 _BOLD = re.compile(r"(?<![\w)*])(\*\*)(?=\S)[^\n]{0,500}?(?<=\S)(\*\*)(?![\w(])")
 _STEP_NUMBER = re.compile(rf"^(?:{STEP_MARKER.pattern})(?:\*\*)?[ \t]*", re.MULTILINE | re.IGNORECASE)
 # Four hashes may mark the answer.
 _SPARE = re.compile(r"^#{1,3} +|(?<![ \t])[ \t]+$|(?<=\n\n)\n+", re.MULTILINE)
-# Markdown needs the blank lines around a list, a table, a quotation, a rule or code.
-_MARKED_UP = re.compile(r"[-*+_=|>`~\s]|\d+[.)] ")
+# A list, a quotation, a rule, a table or code.
+_MARKDOWN = re.compile(r"^ {0,3}(?:[-*+>] |\d+[.)] |[-*_=]{3})|^(?: {4}|\t)|\||```|~~~", re.MULTILINE)
 
 
 def clean_trace(text: str) -> str:
@@ -33,16 +33,10 @@ def clean_trace(text: str) -> str:
 
 
 def without_blank_lines(text: str) -> str:
-    """Set paragraphs of prose on lines that follow each other. A model then writes a line a step, and fewer words.
+    """Set the paragraphs of plain prose on lines that follow each other.
 
-    A reasoning model's text stays, as a blank line is how it parts its thoughts.
+    Markdown needs its blank lines, and a reasoning model parts its thoughts with them, so such texts stay.
     """
-    if has_thinking(text):
+    if THINK_TAG.search(text) or _MARKDOWN.search(text):
         return text
-    prose, parts, done = blank(text, verbatim_spans(text)), [], 0
-    for gap in re.finditer("\n\n", prose):
-        before, after = prose.rfind("\n", 0, gap.start()) + 1, gap.end()
-        if not (_MARKED_UP.match(text, before) or _MARKED_UP.match(text, after)):
-            parts.append(text[done : gap.start()])
-            done = gap.start() + 1
-    return "".join([*parts, text[done:]])
+    return re.sub(r"\n{2,}", "\n", text)

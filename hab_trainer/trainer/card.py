@@ -95,7 +95,10 @@ def _on_depths(config: SavedConfig) -> str | None:
         return None
     scheme = DepthScheme.parse(config.depth_scheme)
     instructions = markdown_table([{"depth": depth, "instruction": scheme.instruction(depth)} for depth in DEPTHS])
-    note = "By default the router is not asked, as it did not help on validation problems. " * config.router_is_off
+    note = (
+        "The router did not help on validation problems, so it is off. This is how to use it all the same.\n\n"
+        * config.router_is_off
+    )
     return (
         f'{note}The router is asked the question, then "{ROUTING}" on a new line. '
         f"The instruction for its answer follows the question in the same way:\n\n{instructions}"

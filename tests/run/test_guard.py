@@ -70,12 +70,16 @@ def test_the_cheapest_effort_that_holds_is_chosen_or_else_the_cheapest_near_the_
         ((57, 100), (60, 97), False),
         ((57, 100), (55, 60), False),
         ((50, 100), (56, 120), True),
+        ((50, 100), (51, 200), False),
         ((51, 114), (47, 102), False),
         ((51, 100), (51, 90), True),
     ],
 )
 def test_the_router_must_gain_accuracy_that_is_lacking_or_save_tokens_at_no_cost(unrouted, routed, helps):
-    rows = [{"accuracy": right / 100, "mean_tokens": tokens} for right, tokens in ((57, 160), unrouted, routed)]
+    rows = [
+        {"problems": 100, "accuracy": right / 100, "mean_tokens": tokens}
+        for right, tokens in ((57, 160), unrouted, routed)
+    ]
     assert router_helps(*rows, 0.01) == helps
 
 
@@ -98,11 +102,10 @@ def test_a_router_that_does_not_help_is_asked_only_on_request(hab, default_flags
     assert report(folder)["routes"] is False
     assert "without the router" in (folder / "report.html").read_text()
 
-    answers = set(folder.glob("work/completions/**/*.jsonl"))
     assert hab(*command, "--keep_router")[0] == 0
     assert HABPipeline.from_pretrained(folder)(question, max_new_tokens=1).depth == depth
     assert report(folder)["routes"] is True
-    assert set(folder.glob("work/completions/**/*.jsonl")) == answers
+    assert report(folder)["validation"][-1]["method"] == "adapter_only"
 
 
 def test_where_every_effort_holds_the_default_saves_tokens(guarded):

@@ -120,6 +120,9 @@ def test_paragraphs_of_prose_close_up_and_stay_steps():
         "---",
         "    a = 3",
         "2. Pens",
+        "a | b\n--- | ---\n3 | 4",
+        "~~~\na = 3\n\nb = 4\n~~~",
+        "- 3 bags\nof pens",
     ],
 )
 def test_the_blank_lines_that_markdown_needs_stay(block):
@@ -127,6 +130,7 @@ def test_the_blank_lines_that_markdown_needs_stay(block):
     assert without_blank_lines(text) == text
 
 
-def test_thoughts_keep_their_blank_lines():
-    text = "<think>\n3 bags.\n\n3 * 4 = 12.\n</think>\n\nShe has 12."
+@pytest.mark.parametrize("thoughts", ["", "3 bags.\n\n3 * 4 = 12."])
+def test_a_reasoning_model_keeps_its_blank_lines(thoughts):
+    text = f"<think>\n{thoughts}\n</think>\n\nShe has 12."
     assert without_blank_lines(text) == text

@@ -140,6 +140,7 @@ def test_a_model_saved_in_an_earlier_format_opens_and_routes(hab_folder, tmp_pat
     saved = json.loads((folder / "hab_config.json").read_text())
     old = {**later, **{key: saved[key] for key in ("kind", "base_model", "depth_scheme")}}
     (folder / "hab_config.json").write_text(json.dumps(old))
+    (folder / "routing.json").unlink()
     ((_, request),) = HABPipeline.from_pretrained(folder).plan(["Why?"])
     assert request.prompt[0]["content"].endswith(" steps.")
 
