@@ -109,9 +109,10 @@ def test_a_router_that_does_not_help_is_asked_only_on_request(hab, default_flags
 
 
 def test_where_every_effort_holds_the_default_saves_tokens(guarded):
-    chosen, validation = report(guarded)["effort"], {row["method"]: row for row in report(guarded)["validation"]}
-    assert list(validation) == ["bare", "effort_low", "effort_medium", "effort_high", "hab_routed"]
-    assert validation[f"effort_{chosen}"]["mean_tokens"] < 0.7 * validation["bare"]["mean_tokens"]
+    chosen, validated = report(guarded)["effort"], [row["method"] for row in report(guarded)["validation"]]
+    assert validated == ["bare", "effort_low", "effort_medium", "effort_high", "hab_routed"]
+    bare, _, served = report(guarded)["results"]
+    assert served["mean_tokens"] < 0.7 * bare["mean_tokens"]
     assert HABPipeline.from_pretrained(guarded).effort == chosen
     assert len(list(guarded.glob("work/budget-*"))) == (1 if chosen == "low" else 2)
     assert all(row["detailed"] for row in read_jsonl(guarded / "data/traces.jsonl"))
