@@ -3,9 +3,9 @@
 import re
 
 from hab_trainer.text.answers import canonical, extract_answer, results_of
-from hab_trainer.text.steps import sentences, split_words
+from hab_trainer.text.steps import split_words
 from hab_trainer.text.thinking import has_thinking
-from hab_trainer.text.working import body_of, has_arithmetic, numbers_in, working_sentences
+from hab_trainer.text.working import has_arithmetic, numbers_in, read_sentences
 
 _ASKS_FOR_A_FORM = re.compile(r"boxed|####|\b(?:answer|json|format)", re.IGNORECASE)
 _LABEL = re.compile(r"\b\w+[:：]")
@@ -21,14 +21,12 @@ def without_closing(solution: str, question: str) -> str:
     answer = extract_answer(solution)
     if answer is None or has_thinking(solution) or _ASKS_FOR_A_FORM.search(question):
         return solution
-    split = list(sentences(split_words(solution)))
-    bodies = [body_of(solution, sentence) for sentence in split]
-    working = working_sentences(bodies, question)
-    last = max((place for place, body in enumerate(bodies) if working[place] or has_arithmetic(body)), default=None)
-    if last is None or not _ends_in(canonical(answer), bodies[last]):
+    read = read_sentences(solution, split_words(solution), question)
+    last = max((place for place, own in enumerate(read) if own.is_working or has_arithmetic(own.body)), default=None)
+    if last is None or not _ends_in(canonical(answer), read[last].body):
         return solution
-    only_repeats = all(_repeats(canonical(answer), body, question) for body in bodies[last + 1 :])
-    return solution[: split[last][-1].end] if only_repeats else solution
+    only_repeats = all(_repeats(canonical(answer), own.body, question) for own in read[last + 1 :])
+    return solution[: read[last].words[-1].end] if only_repeats else solution
 
 
 def _ends_in(answer: str, sentence: str) -> bool:

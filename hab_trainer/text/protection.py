@@ -7,9 +7,9 @@ from enum import IntEnum
 
 from hab_trainer.text.answers import find_answer
 from hab_trainer.text.spans import CODE_BLOCK
-from hab_trainer.text.steps import Word, sentences
+from hab_trainer.text.steps import Word
 from hab_trainer.text.thinking import THINK_TAG
-from hab_trainer.text.working import SPELLED, body_of, working_sentences
+from hab_trainer.text.working import SPELLED, read_sentences
 
 _STRUCTURED = re.compile(rf'{THINK_TAG.pattern}|\{{\s*"|<tool_call>|<[|｜]|\[TOOL_CALLS\]')
 _MATHEMATICAL = re.compile(
@@ -31,10 +31,8 @@ def hold_words(text: str, words: list[Word], question: str = "") -> list[Hold]:
     if not words or _is_json(text):
         return [Hold.PROTECTED] * len(words)
     answer_spans = _answer_spans(text, words)
-    split = list(sentences(words))
-    bodies = [body_of(text, sentence) for sentence in split]
     holds: list[Hold] = []
-    for sentence, body, is_working in zip(split, bodies, working_sentences(bodies, question), strict=True):
+    for sentence, body, is_working in read_sentences(text, words, question):
         start, end = sentence[0].start, sentence[-1].end
         if _STRUCTURED.search(body) or any(start < last and first < end for first, last in answer_spans):
             holds += [Hold.PROTECTED] * len(sentence)

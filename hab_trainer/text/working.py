@@ -3,9 +3,10 @@
 import re
 from collections import defaultdict
 from itertools import pairwise
+from typing import NamedTuple
 
 from hab_trainer.text.answers import NUMBER, canonical, results_of
-from hab_trainer.text.steps import STEP_MARKER, Word
+from hab_trainer.text.steps import STEP_MARKER, Word, sentences
 
 SPELLED = "zero one two three four five six seven eight nine ten eleven twelve".split()  # noqa: SIM905
 _CALCULATION = re.compile(r"[-+*/×÷x^−–]|\\(?:times|cdot|div|d?frac)")
@@ -13,14 +14,25 @@ _CALCULATION = re.compile(r"[-+*/×÷x^−–]|\\(?:times|cdot|div|d?frac)")
 _ARITHMETIC = re.compile(r"\d[^\d=]{0,30}(?:[+*/×÷]| [-−–x] |\\(?:times|cdot|div))[ $(\\]*\d|\\d?frac\{\d")
 
 
-def body_of(text: str, sentence: list[Word]) -> str:
-    """The sentence without its step number."""
+class Sentence(NamedTuple):
+    words: list[Word]
+    body: str  # Without its step number.
+    is_working: bool  # Without such a sentence, a model would learn to guess its result.
+
+
+def read_sentences(text: str, words: list[Word], question: str) -> list[Sentence]:
+    split = list(sentences(words))
+    bodies = [_body(text, sentence) for sentence in split]
+    return list(map(Sentence, split, bodies, _working(bodies, question)))
+
+
+def _body(text: str, sentence: list[Word]) -> str:
     marker = STEP_MARKER.match(text, sentence[0].start)
     return text[marker.end() if marker else sentence[0].start : sentence[-1].end]
 
 
-def working_sentences(bodies: list[str], question: str) -> list[bool]:
-    """Which sentences work something out. Without one of them, a model would learn to guess its result."""
+def _working(bodies: list[str], question: str) -> list[bool]:
+    """Which sentences work something out."""
     known = numbers_in(question) | {str(n) for n, name in enumerate(SPELLED) if re.search(rf"(?i)\b{name}\b", question)}
     worked_from: dict[str, set[str]] = defaultdict(set)
     working: list[bool] = []
