@@ -23,7 +23,7 @@ class Sentence(NamedTuple):
 def read_sentences(text: str, words: list[Word], question: str) -> list[Sentence]:
     split = list(sentences(words))
     bodies = [_body(text, sentence) for sentence in split]
-    return list(map(Sentence, split, bodies, _working(bodies, question)))
+    return [Sentence(*parts) for parts in zip(split, bodies, _working(bodies, question), strict=True)]
 
 
 def _body(text: str, sentence: list[Word]) -> str:
