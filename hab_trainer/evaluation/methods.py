@@ -46,6 +46,10 @@ def at_depth(depth: str | None, bench: Bench, questions: Sequence[str]) -> list[
     return [reply._replace(depth=depth) for reply in replies]
 
 
+def at_each_effort(with_router: bool | None = None) -> dict[str, Method]:
+    return {f"effort_{effort}": partial(routed, effort=effort, with_router=with_router) for effort in EFFORTS}
+
+
 _BASELINES: dict[str, Method] = {name: partial(prompted, prompt) for name, prompt in PROMPT_BASELINES.items()}
 _TRAINED: dict[str, Method] = {"hab": routed, "adapter_only": partial(at_depth, None)}
 _WITH_ROUTER: dict[str, Method] = {
@@ -53,7 +57,7 @@ _WITH_ROUTER: dict[str, Method] = {
     "hab_routed": partial(routed, with_router=True),
     "router_only": partial(routed, adapter=False, with_router=True),
 }
-AT_EACH_EFFORT: dict[str, Method] = {f"effort_{effort}": partial(routed, effort=effort) for effort in EFFORTS}
+AT_EACH_EFFORT = at_each_effort()
 METHODS = _BASELINES | _TRAINED | _WITH_ROUTER | AT_EACH_EFFORT
 DEFAULT_METHODS = ("bare", "cot", "hab")
 

@@ -3,20 +3,18 @@
 import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from hab_trainer.data.problems import Problem
 from hab_trainer.data.training_record import TrainingRecord
 from hab_trainer.evaluation.bench import Bench, Method
-from hab_trainer.evaluation.methods import METHODS, routed
+from hab_trainer.evaluation.methods import METHODS, at_each_effort
 from hab_trainer.evaluation.results import Facts, summarise
 from hab_trainer.evaluation.runner import graded_answers
 from hab_trainer.evaluation.tables import Result, title
 from hab_trainer.method.loading import as_on_main
 from hab_trainer.text.baselines import PROMPT_BASELINES
-from hab_trainer.text.effort import EFFORTS
 from hab_trainer.text.graders import Grader
 
 logger = logging.getLogger(__name__)
@@ -24,8 +22,6 @@ logger = logging.getLogger(__name__)
 _ROUNDING = 1e-9
 # The router reads every question a second time, so it must save more than this share of the tokens.
 _ROUTER_COST = 0.05
-_UNROUTED = {f"effort_{effort}": partial(routed, effort=effort, with_router=False) for effort in EFFORTS}
-_ROUTED = {f"effort_{effort}": partial(routed, effort=effort, with_router=True) for effort in EFFORTS}
 
 
 class Choice(NamedTuple):
@@ -44,7 +40,7 @@ def guard(
     keep_router: bool,
 ) -> Choice:
     """`train` gives the model with a default effort, and `results_of` validates one."""
-    model, efforts = train(first_effort), _ROUTED if keep_router else _UNROUTED
+    model, efforts = train(first_effort), at_each_effort(with_router=keep_router)
     validation, wasted = results_of(model, efforts), 0
     effort = choose_effort(validation, max_loss)
     if effort != first_effort:
@@ -81,7 +77,7 @@ def choose_effort(results: Sequence[Result], max_loss: float) -> str:
     """If none holds accuracy, the cheapest within a standard error of the best: a smaller lead is not worth tokens."""
     baseline, *efforts = results
     best = max(row["accuracy"] for row in efforts)
-    wanted = baseline["accuracy"] - max_loss - _ROUNDING
+    wanted = _accuracy_to_hold(baseline, max_loss)
     any_holds = best >= wanted
     least = wanted if any_holds else best - _standard_error(best, baseline)
     chosen = min((row for row in efforts if row["accuracy"] >= least), key=lambda row: row["mean_tokens"])
@@ -95,10 +91,14 @@ def choose_effort(results: Sequence[Result], max_loss: float) -> str:
 
 def router_helps(baseline: Result, unrouted: Result, with_router: Result, max_loss: float) -> bool:
     """Whether it comes clearly closer to holding accuracy, or as close on clearly fewer tokens."""
-    wanted = baseline["accuracy"] - max_loss - _ROUNDING
+    wanted = _accuracy_to_hold(baseline, max_loss)
     with_it, without = (min(row["accuracy"], wanted) for row in (with_router, unrouted))
     is_cheaper = with_router["mean_tokens"] < (1 - _ROUTER_COST) * unrouted["mean_tokens"]
     return bool(with_it > without + _standard_error(without, baseline) or (with_it >= without and is_cheaper))
+
+
+def _accuracy_to_hold(baseline: Result, max_loss: float) -> float:
+    return float(baseline["accuracy"] - max_loss - _ROUNDING)
 
 
 def _standard_error(accuracy: float, baseline: Result) -> float:
