@@ -73,7 +73,7 @@ class HABPipeline:
         A model with no router is sent the bare question. A router alone steers its base model.
 
         Args:
-            batch_size: Rows generated at once.
+            batch_size: The most rows generated at once. Fewer are taken where memory is short.
             **model_kwargs: For transformers' `from_pretrained`, such as `dtype`, `revision` or `token`.
         """
         # A revision names a state of this repository, not of the base model's.

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from transformers.cache_utils import DynamicLayer
 
-_CACHE_GROWTH = 64
+CACHE_GROWTH = 64
 
 
 class RoomyLayer(DynamicLayer):
@@ -23,7 +23,7 @@ class RoomyLayer(DynamicLayer):
             return super().update(key_states, value_states)
         end = start + key_states.shape[-2]
         if not self._room or end > self._room[0].shape[-2]:
-            spare = (0, 0, 0, end - start + _CACHE_GROWTH)
+            spare = (0, 0, 0, end - start + CACHE_GROWTH)
             self._room = [torch.nn.functional.pad(states, spare) for states in (self.keys, self.values)]
         self._room[0][..., start:end, :] = key_states
         self._room[1][..., start:end, :] = value_states
@@ -43,12 +43,15 @@ class RoomyLayer(DynamicLayer):
         self.keys, self.values = self.keys[: len(rows)], self.values[: len(rows)]
 
     def gather(self, layers: Sequence[Self], places: Sequence[Tensor]) -> None:
-        """Hold the rows of all `layers`. `places` gives, for each, the (rows, tokens) to take."""
+        """Take over the rows of all `layers`. `places` gives, for each, the (rows, tokens) to take."""
 
         def pick(states: Tensor, row_places: Tensor) -> Tensor:
             rows = torch.arange(len(states), device=states.device)[:, None]
             return states[rows, :, row_places.to(states.device)].transpose(1, 2)
 
-        self.keys = torch.cat([pick(layer.keys, taken) for layer, taken in zip(layers, places, strict=True)])
-        self.values = torch.cat([pick(layer.values, taken) for layer, taken in zip(layers, places, strict=True)])
-        self._room = ()
+        keys = torch.cat([pick(layer.keys, taken) for layer, taken in zip(layers, places, strict=True)])
+        values = torch.cat([pick(layer.values, taken) for layer, taken in zip(layers, places, strict=True)])
+        for layer in layers:
+            # Otherwise the whole cache would be there twice, once the last layer is gathered.
+            layer.keys, layer.values, layer._room = keys.new_empty(0), values.new_empty(0), ()
+        self.keys, self.values = keys, values

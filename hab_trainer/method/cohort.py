@@ -10,9 +10,11 @@ from transformers import DynamicCache, PreTrainedModel
 from transformers.cache_utils import DynamicLayer
 
 from hab_trainer.errors import InputError
-from hab_trainer.method.cache import RoomyLayer
+from hab_trainer.method.cache import CACHE_GROWTH, RoomyLayer
 from hab_trainer.method.kernels import LinearKernels
 from hab_trainer.method.prefixes import like_lengths, passes
+
+_MOST_READ = 8192  # Tokens in one pass, over all rows. Their activations can take more memory than their cache.
 
 
 class Cohort:
@@ -43,8 +45,24 @@ class Cohort:
                 self.select(parents)
             else:
                 self._mask = self._mask.expand(len(tokens), 0)
-            self.feed(tokens)
+            width = max(map(len, tokens))
+            piece = max(_MOST_READ // len(tokens), 1) if self.can_skip else width
+            for left in range(width, 0, -piece):
+                self.feed([row[-left : max(len(row) - left + piece, 0)] for row in tokens])
         self.select([row for row, count in enumerate(repeats) for _ in range(count)])
+
+    @property
+    def width(self) -> int:
+        """The tokens that each row's cache may take up, with its padding and its room to grow."""
+        return self._mask.shape[1] + CACHE_GROWTH
+
+    @property
+    def size(self) -> int:
+        return len(self._mask) * self.width
+
+    def cache_bytes(self) -> int:
+        states = [getattr(layer, kind, None) for layer in self._cache.layers for kind in ("keys", "values")]
+        return sum(state.nbytes for state in states if state is not None)
 
     def feed(self, tokens: Sequence[Sequence[int]], last: int = 1) -> Tensor:
         """Add these tokens to each row. Returns the logits after each of the `last` ones."""

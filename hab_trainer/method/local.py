@@ -14,10 +14,12 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from trl.chat_template_utils import get_chat_template_end_of_turn_token_id
 
 from hab_trainer.errors import InputError
+from hab_trainer.method.cache import CACHE_GROWTH
 from hab_trainer.method.cohort import Cohort, cache_limits
 from hab_trainer.method.generation import EVERYTHING, Completion, Decoding, Record, Request, encode_prompts
 from hab_trainer.method.guessing import guess_next
 from hab_trainer.method.loading import load_model, load_tokenizer
+from hab_trainer.method.memory import cache_room, rows_that_fit
 from hab_trainer.method.prefixes import families
 from hab_trainer.storage import fingerprint
 from hab_trainer.text.steps import fewest_final_steps
@@ -26,6 +28,7 @@ from hab_trainer.text.steps import fewest_final_steps
 _STRAGGLERS = 1 / 3
 _TOP_K = 50
 _MOST_GUESSED = 128  # Tokens in one step, over all rows.
+_USUAL_REPLY = 192
 
 
 @dataclass
@@ -42,9 +45,13 @@ class _Sample:
     def is_open(self, longest: float) -> bool:
         return self.completion is None and len(self.prompt) + len(self.tokens) <= longest
 
+    def likely_width(self) -> int:
+        """Of its cache. A reply that is long already is expected to double, so that it is seldom read again."""
+        return len(self.prompt) + min(max(2 * len(self.tokens), _USUAL_REPLY), self.cap) + CACHE_GROWTH
+
 
 class LocalSampler:
-    """Completes requests with a model in this process, `batch_size` rows at a time."""
+    """Completes requests with a model in this process, `batch_size` rows at a time, or as many as fit in memory."""
 
     def __init__(self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, batch_size: int = 128) -> None:
         if batch_size < 1:
@@ -70,7 +77,7 @@ class LocalSampler:
                 )
         seeds = _seeds(prompts, decoding.seed)
         caps = [int(min(decoding.max_new_tokens, self._context - len(prompt))) for prompt in prompts]
-        # Like lengths need little padding, and with the longest first a lack of memory shows at once.
+        # Like lengths need little padding.
         runs = sorted(families(prompts), key=lambda run: -max(len(prompts[index]) for index in run))
         ours = {
             index: [
@@ -82,48 +89,65 @@ class LocalSampler:
         # The question was solved, and has no room for these further instructions.
         if unfit := [index for index in ours if caps[index] < 1]:
             yield {index: [Completion("", 0, False) for _ in ours.pop(index)] for index in unfit}
-        for longest in cache_limits(self.model):
-            samples = [sample for own in ours.values() for sample in own if sample.is_open(longest)]
-            for written in self._write(samples, decoding, longest):
-                touched = {sample.request for sample in written}
-                done = {index: [own.completion for own in ours[index] if own.completion] for index in sorted(touched)}
-                if finished := {index: own for index, own in done.items() if len(own) == len(ours[index])}:
-                    yield finished
+        for written in self._write_all([sample for own in ours.values() for sample in own], decoding):
+            touched = {sample.request for sample in written}
+            done = {index: [own.completion for own in ours[index] if own.completion] for index in sorted(touched)}
+            if finished := {index: own for index, own in done.items() if len(own) == len(ours[index])}:
+                yield finished
 
     @torch.inference_mode()
-    def _write(self, samples: list[_Sample], decoding: Decoding, longest: float) -> Iterator[list[_Sample]]:
+    def _write_all(self, samples: list[_Sample], decoding: Decoding) -> Iterator[list[_Sample]]:
+        """A sample that left its batch unfinished is read again, with what it has written."""
+        room = cache_room(self.model, min(len(samples), self.batch_size))
+        for longest in cache_limits(self.model):
+            while unfinished := [sample for sample in samples if sample.is_open(longest)]:
+                yield from self._write(unfinished, decoding, longest, room)
+
+    def _write(
+        self, samples: list[_Sample], decoding: Decoding, longest: float, room: float
+    ) -> Iterator[list[_Sample]]:
         """Go through the samples a batch at a time, and yield those that each round worked on."""
         waiting: list[Cohort] = []
         stragglers: list[_Sample] = []
-        for start in range(0, len(samples), self.batch_size):
-            batch, is_last = samples[start : start + self.batch_size], start + self.batch_size >= len(samples)
+        start = 0
+        while batch := samples[start : start + self.batch_size]:
+            free = room - sum(cohort.size for cohort in waiting)
+            batch = batch[: rows_that_fit([sample.likely_width() for sample in batch], free)]
+            start += len(batch)
+            is_last = start == len(samples)
             texts = [(text, len(list(copies))) for text, copies in groupby(s.prompt + s.tokens for s in batch)]
             cohort = Cohort(self.model, *zip(*texts, strict=True))
             few = int(self.batch_size * _STRAGGLERS) if cohort.can_join and len(samples) > self.batch_size else 0
-            if left := self._decode(cohort, batch, decoding, longest, few):
+            if left := self._decode(cohort, batch, decoding, longest, few, free):
                 cohort.join([])
                 waiting, stragglers = [*waiting, cohort], stragglers + left
             if waiting and (is_last or len(stragglers) > self.batch_size - few):
                 cohort, batch = waiting.pop(0), batch + stragglers
                 cohort.join(waiting)
                 waiting.clear()
-                if stragglers := self._decode(cohort, stragglers, decoding, longest, 0 if is_last else few):
+                if stragglers := self._decode(cohort, stragglers, decoding, longest, 0 if is_last else few, room):
                     cohort.join([])
                     waiting.append(cohort)
             del cohort
             yield batch
 
     def _decode(
-        self, cohort: Cohort, samples: list[_Sample], decoding: Decoding, longest: float, few: int
+        self, cohort: Cohort, samples: list[_Sample], decoding: Decoding, longest: float, few: int, room: float
     ) -> list[_Sample]:
-        """Write until at most `few` of the cohort's samples are open, and return those."""
-        while len(samples) > few:
+        """Write until at most `few` of the cohort's samples are open, and return those.
+
+        They wait only if a whole batch of their width fits in `room`. Samples that outgrow it are just left open.
+        """
+        while len(samples) > (few if self.batch_size * cohort.width <= room else 0):
+            if cohort.size > room:
+                samples = samples[: max(int(room / cohort.width), 1)]
+                cohort.select(range(len(samples)))
             for sample, token in zip(samples, _choose(cohort.logits, decoding.temperature, samples), strict=True):
                 self._append(sample, token)
             if not (samples := _still_open(cohort, samples, longest)):
                 break
-            room = min(_MOST_GUESSED // len(samples), *(sample.cap - len(sample.tokens) for sample in samples))
-            if guesses := guess_next((s.prompt + s.tokens for s in samples), room if cohort.can_skip else 0):
+            most = min(_MOST_GUESSED // len(samples), *(sample.cap - len(sample.tokens) for sample in samples))
+            if guesses := guess_next((s.prompt + s.tokens for s in samples), most if cohort.can_skip else 0):
                 self._check_guesses(cohort, samples, guesses, decoding)
                 samples = _still_open(cohort, samples, longest)
             else:

@@ -8,9 +8,11 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from hab_trainer.errors import InputError
+from hab_trainer.method.cache import CACHE_GROWTH
 from hab_trainer.method.cohort import Cohort
 from hab_trainer.method.forward import Prediction, Predictor
 from hab_trainer.method.generation import encode_prompts
+from hab_trainer.method.memory import cache_room, rows_that_fit
 from hab_trainer.method.trace import Example
 from hab_trainer.text.depth import DEPTHS
 from hab_trainer.text.prompts import ROUTING, build_prompt
@@ -57,8 +59,9 @@ def predict_depths(
     prompts, depth_tokens = encode_questions(tokenizer, questions), depth_token_ids(tokenizer)
     order = sorted(range(len(prompts)), key=lambda index: -len(prompts[index]))
     depths: dict[int, int] = {}
-    for start in range(0, len(order), batch_size):
-        batch = order[start : start + batch_size]
+    room = cache_room(model, len(prompts))
+    while batch := order[len(depths) : len(depths) + batch_size]:
+        batch = batch[: rows_that_fit([len(prompts[index]) + CACHE_GROWTH for index in batch], room)]
         logits = Cohort(model, [prompts[index] for index in batch], [1] * len(batch)).logits
         depths.update(zip(batch, logits[:, depth_tokens].argmax(1).tolist(), strict=True))
     return [DEPTHS[depths[index]] for index in range(len(prompts))]

@@ -10,6 +10,7 @@ from hab_trainer.method.generation import Decoding, Record, Request, encode_prom
 from hab_trainer.method.kernels import LinearKernels
 from hab_trainer.method.loading import load_model, load_tokenizer
 from hab_trainer.method.local import LocalSampler
+from hab_trainer.method.memory import cache_room
 from hab_trainer.text.prompts import build_prompt
 from tests.toy import save_random_model
 
@@ -27,6 +28,7 @@ def sampler(toy_model):
 
 def test_greedy_output_equals_stock_generate_and_finished_rows_are_dropped(sampler):
     rows = []
+    cache_room(sampler.model, 2)  # The first call takes a pass.
     with sampler.model.register_forward_hook(lambda module, args, output: rows.append(len(output.logits))):
         ours = [completion for (completion,) in complete(lambda: sampler, REQUESTS, Decoding(110), "test")]
     assert {completion.finished for completion in ours} == {True, False}

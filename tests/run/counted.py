@@ -13,7 +13,8 @@ read, score = Cohort._read, BudgetTrainer._score
 
 
 def counted_read(cohort, prompts, repeats):
-    counts["rows"] += sum(repeats)
+    is_cache_measured = prompts == [[0]]
+    counts["rows"] += 0 if is_cache_measured else sum(repeats)
     read(cohort, prompts, repeats)
 
 
