@@ -1,5 +1,6 @@
 """Rows that are decoded together. They can leave when they finish, and join other rows when few are left."""
 
+from collections import Counter
 from collections.abc import Sequence
 from math import inf
 from typing import Any, Self
@@ -7,7 +8,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 from transformers import DynamicCache, PreTrainedModel
-from transformers.cache_utils import DynamicLayer
+from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
 from hab_trainer.errors import InputError
 from hab_trainer.method.cache import CACHE_GROWTH, RoomyLayer
@@ -38,6 +39,8 @@ class Cohort:
 
     def _read(self, prompts: Sequence[list[int]], repeats: Sequence[int]) -> None:
         self._mask = torch.ones(1, 0, dtype=torch.bool, device=self._model.device)
+        is_plain = all(type(layer) in (RoomyLayer, DynamicSlidingWindowLayer) for layer in self._cache.layers)
+        in_pieces = is_plain and len(cache_limits(self._model)) == 1
         # What prompts start with, be it the system prompt or a question, runs once for all of them.
         can_share = self.can_skip and len(prompts) > 1
         for number, (tokens, parents) in enumerate(passes(prompts) if can_share else [(list(prompts), [])]):
@@ -46,7 +49,7 @@ class Cohort:
             else:
                 self._mask = self._mask.expand(len(tokens), 0)
             width = max(map(len, tokens))
-            piece = max(_MOST_READ // len(tokens), 1) if self.can_skip else width
+            piece = max(_MOST_READ // len(tokens), 1) if in_pieces else width
             for left in range(width, 0, -piece):
                 self.feed([row[-left : max(len(row) - left + piece, 0)] for row in tokens])
         self.select([row for row, count in enumerate(repeats) for _ in range(count)])
@@ -60,9 +63,12 @@ class Cohort:
     def size(self) -> int:
         return len(self._mask) * self.width
 
-    def cache_bytes(self) -> int:
-        states = [getattr(layer, kind, None) for layer in self._cache.layers for kind in ("keys", "values")]
-        return sum(state.nbytes for state in states if state is not None)
+    def cache_bytes(self) -> Counter[torch.device]:
+        held: Counter[torch.device] = Counter()
+        for state in (getattr(layer, kind, None) for layer in self._cache.layers for kind in ("keys", "values")):
+            if state is not None and state.numel():
+                held[state.device] += state.nbytes
+        return held
 
     def feed(self, tokens: Sequence[Sequence[int]], last: int = 1) -> Tensor:
         """Add these tokens to each row. Returns the logits after each of the `last` ones."""

@@ -1,9 +1,10 @@
 """Complete prompts with a local model, spending nothing on rows that have finished."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
+from functools import partial
+from itertools import groupby, islice
 from math import inf
 from random import Random
 from typing import Any
@@ -97,11 +98,9 @@ class LocalSampler:
 
     @torch.inference_mode()
     def _write_all(self, samples: list[_Sample], decoding: Decoding) -> Iterator[list[_Sample]]:
-        """A sample that left its batch unfinished is read again, with what it has written."""
         room = cache_room(self.model, min(len(samples), self.batch_size))
         for longest in cache_limits(self.model):
-            while unfinished := [sample for sample in samples if sample.is_open(longest)]:
-                yield from self._write(unfinished, decoding, longest, room)
+            yield from self._write([sample for sample in samples if sample.is_open(longest)], decoding, longest, room)
 
     def _write(
         self, samples: list[_Sample], decoding: Decoding, longest: float, room: float
@@ -109,39 +108,48 @@ class LocalSampler:
         """Go through the samples a batch at a time, and yield those that each round worked on."""
         waiting: list[Cohort] = []
         stragglers: list[_Sample] = []
-        start = 0
-        while batch := samples[start : start + self.batch_size]:
+        queue = deque(samples)
+        decode = partial(self._decode, decoding, longest, queue)
+        while widths := [sample.likely_width() for sample in islice(queue, self.batch_size)]:
             free = room - sum(cohort.size for cohort in waiting)
-            batch = batch[: rows_that_fit([sample.likely_width() for sample in batch], free)]
-            start += len(batch)
-            is_last = start == len(samples)
+            batch = [queue.popleft() for _ in range(rows_that_fit(widths, free))]
             texts = [(text, len(list(copies))) for text, copies in groupby(s.prompt + s.tokens for s in batch)]
             cohort = Cohort(self.model, *zip(*texts, strict=True))
             few = int(self.batch_size * _STRAGGLERS) if cohort.can_join and len(samples) > self.batch_size else 0
-            if left := self._decode(cohort, batch, decoding, longest, few, free):
+            if left := decode(cohort, batch, few, free):
                 cohort.join([])
                 waiting, stragglers = [*waiting, cohort], stragglers + left
-            if waiting and (is_last or len(stragglers) > self.batch_size - few):
+            if waiting and (not queue or len(stragglers) > self.batch_size - few):
                 cohort, batch = waiting.pop(0), batch + stragglers
                 cohort.join(waiting)
                 waiting.clear()
-                if stragglers := self._decode(cohort, stragglers, decoding, longest, 0 if is_last else few, room):
+                if stragglers := decode(cohort, stragglers, few if queue else 0, room):
                     cohort.join([])
                     waiting.append(cohort)
             del cohort
             yield batch
 
     def _decode(
-        self, cohort: Cohort, samples: list[_Sample], decoding: Decoding, longest: float, few: int, room: float
+        self,
+        decoding: Decoding,
+        longest: float,
+        queue: deque[_Sample],
+        cohort: Cohort,
+        samples: list[_Sample],
+        few: int,
+        room: float,
     ) -> list[_Sample]:
         """Write until at most `few` of the cohort's samples are open, and return those.
 
-        They wait only if a whole batch of their width fits in `room`. Samples that outgrow it are just left open.
+        They wait only if a whole batch of their width fits in `room`. Samples that outgrow it go to the front of
+        the queue, to be read again with what they have written.
         """
         while len(samples) > (few if self.batch_size * cohort.width <= room else 0):
             if cohort.size > room:
-                samples = samples[: max(int(room / cohort.width), 1)]
-                cohort.select(range(len(samples)))
+                staying = max(int(room / cohort.width), 1)
+                queue.extendleft(reversed(samples[staying:]))
+                samples = samples[:staying]
+                cohort.select(range(staying))
             for sample, token in zip(samples, _choose(cohort.logits, decoding.temperature, samples), strict=True):
                 self._append(sample, token)
             if not (samples := _still_open(cohort, samples, longest)):

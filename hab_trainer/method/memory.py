@@ -1,6 +1,6 @@
 """How many rows can be decoded at once. Their key-value cache soon outgrows the model itself."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from math import inf
 from weakref import WeakKeyDictionary
@@ -14,7 +14,7 @@ from hab_trainer.method.loading import processes
 
 # The rest is for activations, and for the copies that a growing cache makes.
 _CACHE_SHARE = 0.6
-_TOKEN_BYTES: WeakKeyDictionary[PreTrainedModel, int] = WeakKeyDictionary()
+_TOKEN_BYTES: WeakKeyDictionary[PreTrainedModel, Mapping[torch.device, int]] = WeakKeyDictionary()
 
 
 def cache_room(model: PreTrainedModel, rows: int) -> float:
@@ -23,8 +23,8 @@ def cache_room(model: PreTrainedModel, rows: int) -> float:
         return inf
     if model not in _TOKEN_BYTES:
         # Architectures describe their caches in too many ways, so one token is measured.
-        _TOKEN_BYTES[model] = max(Cohort(model, [[0]], [1]).cache_bytes(), 1)
-    return _CACHE_SHARE * free_bytes(model.device) / _TOKEN_BYTES[model]
+        _TOKEN_BYTES[model] = Cohort(model, [[0]], [1]).cache_bytes()
+    return _CACHE_SHARE * min((free_bytes(device) / size for device, size in _TOKEN_BYTES[model].items()), default=inf)
 
 
 def free_bytes(device: torch.device) -> float:

@@ -5,7 +5,8 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from examples.word_problems import word_problems
 from hab_trainer import InputError
 from hab_trainer.data import completions
-from hab_trainer.method import local
+from hab_trainer.method import cohort, local
+from hab_trainer.method.cache import CACHE_GROWTH
 from hab_trainer.method.generation import Decoding, Record, Request, encode_prompts
 from hab_trainer.method.kernels import LinearKernels
 from hab_trainer.method.loading import load_model, load_tokenizer
@@ -105,8 +106,16 @@ ARCHITECTURES = {
 }
 
 
+@pytest.mark.parametrize("is_memory_short", [False, True])
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_other_architectures_write_what_they_would_without_a_cache(toy_model, architecture):
+def test_other_architectures_write_what_they_would_without_a_cache(
+    toy_model, architecture, is_memory_short, monkeypatch
+):
+    if is_memory_short:
+        # Three rows of the shortest prompts start, and cannot all finish.
+        monkeypatch.setattr(local, "cache_room", lambda model, rows: 3 * (40 + CACHE_GROWTH))
+        monkeypatch.setattr(local, "_USUAL_REPLY", 1)
+        monkeypatch.setattr(cohort, "_MOST_READ", 30)
     tokenizer, (kind, options) = load_tokenizer(toy_model), ARCHITECTURES[architecture]
     shape = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
     marks = {"vocab_size": len(tokenizer), "eos_token_id": tokenizer.eos_token_id, "pad_token_id": 0, "bos_token_id": 0}

@@ -48,6 +48,14 @@ def test_the_cache_stays_within_free_memory_and_the_samples_stay_the_same(sample
     assert share / 2 < max(tight) / max(roomy) <= share
 
 
+def test_rows_that_had_to_leave_finish_before_later_ones_start(sampler, monkeypatch):
+    monkeypatch.setattr(local, "_USUAL_REPLY", 1)
+    monkeypatch.setattr(local, "cache_room", lambda model, rows: 450)
+    requests = [Request(build_prompt(QUESTIONS[0]))] * 12
+    order = [index for finished in sampler.stream(requests, Decoding(150, temperature=1)) for index in finished]
+    assert order == list(range(12))
+
+
 def test_with_no_free_memory_rows_go_one_at_a_time(sampler, monkeypatch):
     expected = complete(lambda: sampler, REQUESTS[:2], Decoding(20), "test")
     monkeypatch.setattr(memory, "free_bytes", lambda device: 0)
