@@ -1,21 +1,25 @@
 import json
 import math
+import shutil
 
 import pytest
 import torch
 from safetensors.torch import load_file
 from transformers import DistilBertConfig, DistilBertForSequenceClassification
 
+from benchmarks import adapter_alone
 from benchmarks.peers import __main__ as peers
 from benchmarks.peers.grades import compare
 from benchmarks.peers.o1_pruner import clipped_loss, rewards
 from benchmarks.peers.skeleton import CAPS, skeleton_of_thought
 from benchmarks.peers.sketch import STYLES, sketch_of_thought
 from benchmarks.peers.tokenskip import compress
+from hab_trainer import evaluate
 from hab_trainer.errors import InputError
 from hab_trainer.evaluation.bench import Reply
 from hab_trainer.evaluation.tables import BRIEF, table
 from hab_trainer.method.generation import Decoding
+from hab_trainer.storage import read_jsonl, write_jsonl
 from tests import toy
 
 
@@ -65,6 +69,31 @@ def test_one_command_trains_and_tests_every_peer(run_flags, tmp_path, capsys):
         "tokenskip",
     ]
     assert all(weights.any() for path in adapters for name, weights in load_file(path).items() if "lora_B" in name)
+
+
+def test_a_training_seed_changes_the_weights_and_keeps_the_samples(run_flags, finished_run, tmp_path):
+    folder = shutil.copytree(finished_run, tmp_path / "run")
+    samples = (folder / "work/portfolio.jsonl").read_bytes()
+    for seed in ("1", "2"):
+        flags = ["--max_steps", "1", "--training_seed", seed, "--methods", "hab", "--max_eval_problems", "1"]
+        peers.main([*run_flags, "--output_dir", str(folder), *flags])
+    assert (folder / "work/portfolio.jsonl").read_bytes() == samples
+    assert len({path.read_bytes() for path in folder.glob("work/budget-*/adapter_model.safetensors")}) == 3
+
+
+def test_stock_peft_is_counted_and_graded_as_the_adapter_alone_is(hab_folder, tmp_path, capsys):
+    problems = tmp_path / "problems.jsonl"
+    write_jsonl(problems, [{"question": f"Ann has {n} pens. How many pens?", "answer": str(n)} for n in (3, 5, 120)])
+    flags = ["--model", hab_folder, "--dataset", problems, "--output_dir", tmp_path / "stock", "--max_new_tokens", 90]
+    adapter_alone.main(list(map(str, flags)))
+    assert capsys.readouterr().out.count(" tokens)") == len(adapter_alone.UNLIKE)
+    evaluate(hab_folder, problems, ["adapter_only"], tmp_path / "ours", 90, dtype="float32")
+    stock, ours = (
+        [(row["text"], row["num_tokens"], row["finished"], row["correct"]) for row in read_jsonl(path)]
+        for path in (tmp_path / "stock/answers.jsonl", tmp_path / "ours/answers.jsonl")
+    )
+    assert stock == ours
+    assert any(finished for _, _, finished, _ in stock)
 
 
 def grade_file(path, *rows):
