@@ -15,7 +15,6 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from trl.chat_template_utils import get_chat_template_end_of_turn_token_id
 
 from hab_trainer.errors import InputError
-from hab_trainer.method.cache import CACHE_GROWTH
 from hab_trainer.method.cohort import Cohort, cache_limits
 from hab_trainer.method.generation import EVERYTHING, Completion, Decoding, Record, Request, encode_prompts
 from hab_trainer.method.guessing import guess_next
@@ -46,9 +45,9 @@ class _Sample:
     def is_open(self, longest: float) -> bool:
         return self.completion is None and len(self.prompt) + len(self.tokens) <= longest
 
-    def likely_width(self) -> int:
-        """Of its cache. A reply that is long already is expected to double, so that it is seldom read again."""
-        return len(self.prompt) + min(max(2 * len(self.tokens), _USUAL_REPLY), self.cap) + CACHE_GROWTH
+    def likely_length(self) -> int:
+        """With its prompt. A reply that is long already is expected to double, so that it is seldom read again."""
+        return len(self.prompt) + min(max(2 * len(self.tokens), _USUAL_REPLY), self.cap)
 
 
 class LocalSampler:
@@ -110,9 +109,9 @@ class LocalSampler:
         stragglers: list[_Sample] = []
         queue = deque(samples)
         decode = partial(self._decode, decoding, longest, queue)
-        while widths := [sample.likely_width() for sample in islice(queue, self.batch_size)]:
+        while lengths := [sample.likely_length() for sample in islice(queue, self.batch_size)]:
             free = room - sum(cohort.size for cohort in waiting)
-            batch = [queue.popleft() for _ in range(rows_that_fit(widths, free))]
+            batch = [queue.popleft() for _ in range(rows_that_fit(lengths, free))]
             texts = [(text, len(list(copies))) for text, copies in groupby(s.prompt + s.tokens for s in batch)]
             cohort = Cohort(self.model, *zip(*texts, strict=True))
             few = int(self.batch_size * _STRAGGLERS) if cohort.can_join and len(samples) > self.batch_size else 0

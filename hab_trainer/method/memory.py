@@ -9,6 +9,7 @@ import psutil
 import torch
 from transformers import PreTrainedModel
 
+from hab_trainer.method.cache import CACHE_GROWTH
 from hab_trainer.method.cohort import Cohort
 from hab_trainer.method.loading import processes
 
@@ -35,5 +36,6 @@ def free_bytes(device: torch.device) -> float:
 
 
 def rows_that_fit(lengths: Sequence[int], room: float) -> int:
-    """How many of the first rows fit, padded to their longest. At least one."""
-    return max(sum(rows * width <= room for rows, width in enumerate(accumulate(lengths, max), 1)), 1)
+    """How many of the first rows fit, padded to their longest and with room to grow. At least one."""
+    widths = (longest + CACHE_GROWTH for longest in accumulate(lengths, max))
+    return max(sum(rows * width <= room for rows, width in enumerate(widths, 1)), 1)

@@ -8,7 +8,6 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from hab_trainer.errors import InputError
-from hab_trainer.method.cache import CACHE_GROWTH
 from hab_trainer.method.cohort import Cohort
 from hab_trainer.method.forward import Prediction, Predictor
 from hab_trainer.method.generation import encode_prompts
@@ -61,7 +60,7 @@ def predict_depths(
     depths: dict[int, int] = {}
     room = cache_room(model, len(prompts))
     while batch := order[len(depths) : len(depths) + batch_size]:
-        batch = batch[: rows_that_fit([len(prompts[index]) + CACHE_GROWTH for index in batch], room)]
+        batch = batch[: rows_that_fit([len(prompts[index]) for index in batch], room)]
         logits = Cohort(model, [prompts[index] for index in batch], [1] * len(batch)).logits
         depths.update(zip(batch, logits[:, depth_tokens].argmax(1).tolist(), strict=True))
     return [DEPTHS[depths[index]] for index in range(len(prompts))]
