@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from examples.word_problems import word_problems
 from hab_trainer import HABPipeline, InputError, evaluate, regrade
 from hab_trainer.cli.main import main
 from hab_trainer.run import guard, stage
@@ -124,8 +125,9 @@ def test_where_brevity_costs_accuracy_the_bare_question_gets_more_effort(hab, de
     (tmp_path / "grader.py").write_text(WANTS_DETAIL)
     command = ["run", *default_flags, "--output_dir", folder, "--grader", f"{tmp_path}/grader.py:grade", "--json"]
     status, out, _ = hab(*command, "--methods", "bare", "adapter_only", "effort_low")
-    _, unsteered, low = map(json.loads, out.splitlines())
     assert status == 0
+    # The run's five test problems are too few: their mean length differs from one processor to the next.
+    unsteered, low = evaluate(folder, word_problems(90)[30:], ["adapter_only", "effort_low"], max_new_tokens=200)
     assert report(folder)["effort"] in ("medium", "high")
     assert unsteered["mean_tokens"] > 1.15 * low["mean_tokens"]
     before = {path: path.stat().st_mtime_ns for path in folder.glob("work/*/**/*.*")}
