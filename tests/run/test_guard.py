@@ -126,6 +126,7 @@ def test_where_brevity_costs_accuracy_the_bare_question_gets_more_effort(hab, de
     command = ["run", *default_flags, "--output_dir", folder, "--grader", f"{tmp_path}/grader.py:grade", "--json"]
     status, out, _ = hab(*command, "--methods", "bare", "adapter_only", "effort_low")
     assert status == 0
+    assert [json.loads(line)["method"] for line in out.splitlines()] == ["bare", "adapter_only", "effort_low"]
     # The run's five test problems are too few: their mean length differs from one processor to the next.
     unsteered, low = evaluate(folder, word_problems(90)[30:], ["adapter_only", "effort_low"], max_new_tokens=200)
     assert report(folder)["effort"] in ("medium", "high")
