@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from hab_trainer.method.trace import Mask, Trace
+from hab_trainer.method.trace import Ints, Mask, Trace
 from hab_trainer.text.protection import Hold
 
 PruningUnit = Literal["sentence", "word", "token"]
@@ -43,16 +43,28 @@ def select_tokens(
     scores = np.bincount(unit_of, fisher[places]) / sizes
     steps = trace.step[places[first]]
 
-    # Slack carries over: a unit may use all that was allowed up to its step and is still unspent.
-    allowed = np.cumsum(_spare_budgets(budgets, trace.per_step(keep)))
-    chosen = np.zeros(len(sizes), dtype=bool)
-    spent = 0
-    for candidate in np.lexsort((-scores, steps)):
-        if spent + sizes[candidate] <= allowed[steps[candidate]] + _ROUNDING:
-            chosen[candidate] = True
-            spent += int(sizes[candidate])
+    chosen = _within_budgets(scores, sizes, steps, _spare_budgets(budgets, trace.per_step(keep)))
     keep[places[chosen[unit_of]]] = True
     return keep | ~trace.is_reply
+
+
+def _within_budgets(scores: Floats, sizes: Ints, steps: Ints, budgets: Floats) -> Mask:
+    """Each step buys its best units. What the steps have left is then pooled, and buys the best of the rest.
+
+    Many steps are one sentence, which no retention below 1 can buy. So the pool makes most choices. It ranks a unit
+    by its score, times the share of it that its own step could still pay for.
+    """
+    chosen, left = np.zeros(len(sizes), dtype=bool), budgets.copy()
+    for unit in np.argsort(-scores, kind="stable"):
+        if sizes[unit] <= left[steps[unit]] + _ROUNDING:
+            chosen[unit] = True
+            left[steps[unit]] -= sizes[unit]
+    pool = left.sum()
+    for unit in np.lexsort((-scores, -scores * left[steps] / sizes)):
+        if not chosen[unit] and sizes[unit] <= pool + _ROUNDING:
+            chosen[unit] = True
+            pool -= sizes[unit]
+    return chosen
 
 
 def _spare_budgets(budgets: Floats, protected: Floats) -> Floats:

@@ -56,21 +56,32 @@ def test_the_budget_holds_and_the_probe_is_nested(outliner, body, retention, uni
     assert not (select_tokens(trace, scores, shares - 0.05, unit, among=keep) & ~keep).any()
 
 
-def test_the_best_sentence_that_fits_stays_and_slack_carries_over():
-    sentence = np.array([-1, 1, 1, 1, 4, 4, 6, 6, 6, 6])
-    trace = Trace(np.arange(10), np.array([-1, 0, 0, 0, 0, 0, 1, 1, 1, 1]), sentence, np.arange(10), np.zeros(10, int))
-    fisher = np.array([0, 1, 1, 1, 9, 9, 5, 5, 5, 5.0])
-    # Step 0 may keep 4 tokens and uses 2. Step 1 may keep 2, and with the slack its sentence of 4 fits.
-    assert np.flatnonzero(select_tokens(trace, fisher, np.array([0.8, 0.5]), "sentence")).tolist() == [
-        0,
-        4,
-        5,
-        6,
-        7,
-        8,
-        9,
-    ]
-    assert np.flatnonzero(select_tokens(trace, fisher, np.array([0.4, 0.5]), "sentence")).tolist() == [0, 4, 5]
+def kept_sentences(steps, sizes, scores, retention):
+    sentence = np.repeat(np.arange(len(sizes)), sizes)
+    tokens = np.arange(len(sentence))
+    trace = Trace(tokens, np.array(steps)[sentence], sentence, tokens, np.zeros_like(tokens))
+    keep = select_tokens(trace, np.array(scores, float)[sentence], np.array(retention), "sentence")
+    return sorted(set(sentence[keep].tolist()))
+
+
+@pytest.mark.parametrize(
+    ("steps", "sizes", "scores", "retention", "kept"),
+    [
+        pytest.param([0, 0, 1], [3, 2, 4], [1, 9, 5], [0.4, 0.5], [1], id="a step buys its best sentence"),
+        pytest.param([0, 0, 1], [3, 2, 4], [1, 9, 5], [0.8, 0.5], [1, 2], id="what it has left helps another"),
+        pytest.param([0, 0, 1], [2, 2, 4], [1, 2, 9], [0.5, 0.5], [0, 1], id="its own budget comes before the pool"),
+        pytest.param([0, 1], [10, 10], [5, 5], [0.7, 0.3], [0], id="the first step is the harder"),
+        pytest.param([0, 1], [10, 10], [5, 5], [0.3, 0.7], [1], id="the last step is the harder"),
+    ],
+)
+def test_sentences_follow_their_scores_and_their_steps_budgets(steps, sizes, scores, retention, kept):
+    assert kept_sentences(steps, sizes, scores, retention) == kept
+
+
+@given(scores=st.permutations(range(1, 6)), count=st.integers(0, 5))
+def test_among_steps_of_one_sentence_the_best_stay_wherever_they_stand(scores, count):
+    best = [place for place, score in enumerate(scores) if score > 5 - count]
+    assert kept_sentences(range(5), [10] * 5, scores, [count / 5] * 5) == best
 
 
 def test_the_chain_of_results_is_never_broken(outliner):
