@@ -20,8 +20,9 @@ from hab_trainer.text.graders import Grader
 logger = logging.getLogger(__name__)
 
 _ROUNDING = 1e-9
-# The router reads every question a second time, so it must save more than this share of the tokens.
-_ROUTER_COST = 0.05
+# What a token that is read costs, in written tokens. On a CPU it is nearer 1, and for a lone request to a GPU nearer 0.
+_READING_PRICE = 0.25
+_CLEAR_SAVING = 0.05
 
 
 class Choice(NamedTuple):
@@ -38,8 +39,12 @@ def guard(
     router: Path,
     max_loss: float,
     keep_router: bool,
+    router_reads: float,
 ) -> Choice:
-    """`train` gives the model with a default effort, and `results_of` validates one."""
+    """`train` gives the model with a default effort, and `results_of` validates one.
+
+    `router_reads` is the mean length of the router's prompts, in tokens.
+    """
     model, efforts = train(first_effort), at_each_effort(with_router=keep_router)
     validation, wasted = results_of(model, efforts), 0
     effort = choose_effort(validation, max_loss)
@@ -51,7 +56,7 @@ def guard(
     chosen = next(row for row in validation if row["method"] == f"effort_{effort}")
     other = "adapter_only" if keep_router else "hab_routed"
     baseline, switched = results_of(model, {other: METHODS[other]})
-    routes = keep_router or router_helps(baseline, chosen, switched, max_loss)
+    routes = keep_router or router_helps(baseline, chosen, switched, max_loss, router_reads)
     logger.info("The router %s.", "stays on" if routes else "did not help, and is turned off")
     validation.append(switched)
     return Choice(effort, routes, validation, wasted + _generated_tokens(validation))
@@ -89,11 +94,11 @@ def choose_effort(results: Sequence[Result], max_loss: float) -> str:
     return effort
 
 
-def router_helps(baseline: Result, unrouted: Result, with_router: Result, max_loss: float) -> bool:
-    """Whether it comes clearly closer to holding accuracy, or as close on clearly fewer tokens."""
+def router_helps(baseline: Result, unrouted: Result, with_router: Result, max_loss: float, reads: float) -> bool:
+    """Whether it comes clearly closer to holding accuracy, or as close at a clearly lower cost, its own included."""
     wanted = _accuracy_to_hold(baseline, max_loss)
     with_it, without = (min(row["accuracy"], wanted) for row in (with_router, unrouted))
-    is_cheaper = with_router["mean_tokens"] < (1 - _ROUTER_COST) * unrouted["mean_tokens"]
+    is_cheaper = with_router["mean_tokens"] + _READING_PRICE * reads < (1 - _CLEAR_SAVING) * unrouted["mean_tokens"]
     return bool(with_it > without + _standard_error(without, baseline) or (with_it >= without and is_cheaper))
 
 

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from datasets import Dataset
@@ -21,6 +22,7 @@ from hab_trainer.evaluation.saving import ANSWERS_FILE
 from hab_trainer.method.generation import Decoding, token_cap
 from hab_trainer.method.identity import loaded_identity, model_identity
 from hab_trainer.method.loading import processes
+from hab_trainer.method.routing import encode_questions
 from hab_trainer.method.saved import switch_router
 from hab_trainer.run.checks import check_ahead
 from hab_trainer.run.config import Settings
@@ -63,7 +65,7 @@ class Job:
         names = {"model": self.config.model, "dataset": self.config.dataset}
         self.folder = RunFolder(Path(self.config.output_dir).expanduser(), identities, names)
         self.model_key = loaded_identity(identities["model"], self.model_kwargs)
-        tokenizer = check_ahead(settings, self.model)
+        self.tokenizer = tokenizer = check_ahead(settings, self.model)
         self.config = replace(self.config, max_new_tokens=token_cap(tokenizer, self.config.max_new_tokens))
         self.sampler = own_source(self.config, self.model, self.model_key, self.model_kwargs, tokenizer)
         self.teacher = teacher_source(self.config, tokenizer)
@@ -110,6 +112,7 @@ class Job:
                     router,
                     self.config.max_accuracy_loss,
                     self.config.keep_router,
+                    self._router_reads(),
                 )
                 sampled_tokens += tokens
             model = train(fields | changes)
@@ -149,6 +152,10 @@ class Job:
         decoding = Decoding(config.decoding.max_new_tokens, seed=config.seed)
         bench = Bench(subject, decoding, config.generation_batch_size, self.folder.work / "completions")
         return validate(bench, methods, self.split.validation, self.grade, config.baseline)
+
+    def _router_reads(self) -> float:
+        questions = [problem.question for problem in self.split.validation]
+        return fmean(map(len, encode_questions(self.tokenizer, questions)))
 
     def _complete_record(self, model: Path, sampled_tokens: int, validation: list[dict[str, Any]]) -> None:
         """The trainers saw the solved problems only. A test without just those would be left with the hard ones."""

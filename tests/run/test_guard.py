@@ -67,26 +67,29 @@ def test_the_cheapest_effort_that_holds_is_chosen_or_else_the_cheapest_near_the_
 @pytest.mark.parametrize(
     ("unrouted", "routed", "helps"),
     [
-        ((57, 100), (56, 90), True),
-        ((57, 100), (60, 97), False),
+        ((57, 100), (56, 65), True),
+        ((57, 100), (56, 75), False),
+        ((47, 112), (48, 94), False),
+        ((57, 2000), (57, 1800), True),
+        ((57, 2000), (60, 1940), False),
         ((57, 100), (55, 60), False),
         ((50, 100), (56, 120), True),
         ((50, 100), (51, 200), False),
-        ((51, 114), (47, 102), False),
-        ((51, 100), (51, 90), True),
+        ((51, 114), (47, 60), False),
+        ((51, 100), (51, 65), True),
     ],
 )
-def test_the_router_must_gain_accuracy_that_is_lacking_or_save_tokens_at_no_cost(unrouted, routed, helps):
+def test_the_router_must_gain_accuracy_that_is_lacking_or_save_more_than_it_reads(unrouted, routed, helps):
     rows = [
         {"problems": 100, "accuracy": right / 100, "mean_tokens": tokens}
         for right, tokens in ((57, 160), unrouted, routed)
     ]
-    assert router_helps(*rows, 0.01) == helps
+    assert router_helps(*rows, 0.01, reads=100) == helps
 
 
 def test_a_router_that_does_not_help_is_asked_only_on_request(hab, default_flags, guarded, tmp_path, monkeypatch):
     # No router saves every token.
-    monkeypatch.setattr(guard, "_ROUTER_COST", 1)
+    monkeypatch.setattr(guard, "_CLEAR_SAVING", 1)
     folder, question = shutil.copytree(guarded, tmp_path / "run"), toy.PROBLEMS[0]["question"]
     command = ["run", *default_flags, *LENIENT, "--output_dir", folder, "--methods", "bare", "hab", "hab_routed"]
     assert hab(*command)[0] == 0
