@@ -26,7 +26,7 @@ from hab_trainer.trainer.budget import BudgetTrainer
 from hab_trainer.trainer.configs import BudgetConfig, RouterConfig
 from hab_trainer.trainer.router import RouterTrainer
 
-__version__ = "0.7.1"
+__version__ = "0.8.0"
 __all__ = [
     "BudgetConfig",
     "BudgetTrainer",

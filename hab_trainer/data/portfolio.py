@@ -42,7 +42,8 @@ class SamplingConfig:
         metadata={"help": "Give up a sample once a correct one is sure to have no more tokens and no more steps."},
     )
     keep_closings: bool = field(
-        default=False, metadata={"help": "Keep a sample's blank lines, and a closing that only repeats its answer."}
+        default=True,
+        metadata={"help": "Keep a sample's blank lines and closing. Without them a model may learn to stop too soon."},
     )
     max_words_per_step: int = field(default=MAX_WORDS_PER_STEP, metadata={"help": "Limit on a step's mean length."})
     temperature: float = field(default=0.7, metadata={"help": "Sampling temperature. Evaluation is greedy."})
@@ -88,8 +89,8 @@ def sample_portfolio(
         **settings: Fields of `SamplingConfig`.
 
     Returns:
-        One row a sample, unless it was given up: `question`, `completion` (cleaned), `trimmed` (without blank
-        lines, or a closing that only repeats the answer), `correct`, `num_steps` and `num_tokens`.
+        One row a sample, unless it was given up: `question`, `completion` (cleaned), `trimmed` (the same, but
+        for what `keep_closings=False` cuts), `correct`, `num_steps` and `num_tokens`.
     """
     config, problems, scheme = SamplingConfig(**settings), load_problems(dataset), DepthScheme.parse(depth_scheme)
     grade, tokenizer = load_grader(grader), load_tokenizer(model)

@@ -25,7 +25,7 @@ _LONGEST_EXAMPLE = 2000  # In tokens. Scoring needs a backward pass, which a mac
 
 
 def pruned_examples(bench: Bench, record: TrainingRecord, answers: Sequence[Answer]) -> list[dict[str, Any]]:
-    """A few of the base model's correct answers, with their closings, pruned as the model's trainer would."""
+    """A few of the base model's correct answers, pruned as the model's trainer would."""
     subject = bench.subject
     usable = [row for row in answers if row["correct"] and row["finished"] and row["num_tokens"] <= _LONGEST_EXAMPLE]
     chosen = [(row["question"], clean_trace(row["text"])) for row in usable[:_EXAMPLES]]

@@ -73,13 +73,13 @@ def test_every_step_stays(changes, closing):
     assert without_closing(working + closing.replace("12", str(total)), f"Add {changes} to 7.") == working
 
 
-@pytest.mark.parametrize(("wants_closing", "keep"), [(False, False), (True, False), (False, True)])
-def test_traces_lose_their_closing_unless_the_grader_or_the_user_wants_it(toy_model, wants_closing, keep):
+@pytest.mark.parametrize(("wants_closing", "keep"), [(False, False), (True, False), (False, None)])
+def test_traces_lose_their_closing_only_on_request_and_if_the_grader_agrees(toy_model, wants_closing, keep):
     def grader(completion, answer):
         return is_correct(completion, answer) and ("The answer is" in completion or not wants_closing)
 
-    settings = {"samples_per_depth": 0, "max_new_tokens": 200, "keep_closings": keep}
+    settings = {"samples_per_depth": 0, "max_new_tokens": 200} | ({} if keep is None else {"keep_closings": keep})
     portfolio = sample_portfolio(toy_model, toy.PROBLEMS[:3], grader=grader, **settings)
     assert all("The answer is" in row["completion"] for row in portfolio if row["correct"])
     traces = prepare_budget_dataset(portfolio)
-    assert {"The answer is" in row["completion"][0]["content"] for row in traces} == {wants_closing or keep}
+    assert {"The answer is" in row["completion"][0]["content"] for row in traces} == {wants_closing or keep is None}
