@@ -52,15 +52,15 @@ def _within_budgets(scores: Floats, sizes: Ints, steps: Ints, budgets: Floats) -
     """Each step buys its best units. What the steps have left is then pooled, and buys the best of the rest.
 
     Many steps are one sentence, which no retention below 1 can buy. So the pool makes most choices. It ranks a unit
-    by its score, times the share of it that its own step could still pay for.
+    by its score, times the share of its step's units that the step's budget covers.
     """
     chosen, left = np.zeros(len(sizes), dtype=bool), budgets.copy()
     for unit in np.argsort(-scores, kind="stable"):
         if sizes[unit] <= left[steps[unit]] + _ROUNDING:
             chosen[unit] = True
             left[steps[unit]] -= sizes[unit]
-    pool = left.sum()
-    for unit in np.lexsort((-scores, -scores * left[steps] / sizes)):
+    pool, covered = left.sum(), budgets[steps] / np.bincount(steps, sizes)[steps]
+    for unit in np.lexsort((-scores, -scores * covered)):
         if not chosen[unit] and sizes[unit] <= pool + _ROUNDING:
             chosen[unit] = True
             pool -= sizes[unit]

@@ -72,6 +72,7 @@ def kept_sentences(steps, sizes, scores, retention):
         pytest.param([0, 0, 1], [2, 2, 4], [1, 2, 9], [0.5, 0.5], [0, 1], id="its own budget comes before the pool"),
         pytest.param([0, 1], [10, 10], [5, 5], [0.7, 0.3], [0], id="the first step is the harder"),
         pytest.param([0, 1], [10, 10], [5, 5], [0.3, 0.7], [1], id="the last step is the harder"),
+        pytest.param([0, 0, 1, 2], [5, 5, 6, 6], [9, 8, 7, 7], [0.5] * 3, [0, 1], id="buying one costs no rank"),
     ],
 )
 def test_sentences_follow_their_scores_and_their_steps_budgets(steps, sizes, scores, retention, kept):
