@@ -2,12 +2,14 @@
 
 import json
 import shutil
+from statistics import median
 
 import pytest
 
 from examples.word_problems import word_problems
 from hab_trainer import HABPipeline, InputError, evaluate, regrade
 from hab_trainer.cli.main import main
+from hab_trainer.evaluation.saving import ANSWERS_FILE
 from hab_trainer.run import guard, stage
 from hab_trainer.run.config import RunConfig
 from hab_trainer.run.guard import choose_effort, router_helps
@@ -16,6 +18,8 @@ from hab_trainer.storage import read_jsonl, write_jsonl
 from tests import toy
 from tests.processes import python, ranks
 
+# The run's five test problems are too few: their lengths differ from one processor to the next.
+MORE_PROBLEMS = word_problems(90)[30:]
 # Brief solutions fail it, as they would on a task that needs its reasoning.
 WANTS_DETAIL = """
 def grade(completion, answer):
@@ -112,11 +116,14 @@ def test_a_router_that_does_not_help_is_asked_only_on_request(hab, default_flags
     assert report(folder)["validation"][-1]["method"] == "adapter_only"
 
 
-def test_where_every_effort_holds_the_default_saves_tokens(guarded):
+def test_where_every_effort_holds_the_default_saves_tokens(guarded, tmp_path):
     chosen, validated = report(guarded)["effort"], [row["method"] for row in report(guarded)["validation"]]
     assert validated == ["bare", "effort_low", "effort_medium", "effort_high", "hab_routed"]
-    bare, _, served = report(guarded)["results"]
-    assert served["mean_tokens"] < 0.7 * bare["mean_tokens"]
+    evaluate(guarded, MORE_PROBLEMS, ["bare", "hab"], tmp_path, max_new_tokens=200)
+    answers = read_jsonl(tmp_path / ANSWERS_FILE)
+    # On some processors the toy loops now and then, which would decide a mean.
+    bare, served = (median(row["num_tokens"] for row in answers if row["method"] == name) for name in ("bare", "hab"))
+    assert served < 0.7 * bare
     assert HABPipeline.from_pretrained(guarded).effort == chosen
     assert len(list(guarded.glob("work/budget-*"))) == (1 if chosen == "low" else 2)
     assert all(row["detailed"] for row in read_jsonl(guarded / "data/traces.jsonl"))
@@ -130,8 +137,7 @@ def test_where_brevity_costs_accuracy_the_bare_question_gets_more_effort(hab, de
     status, out, _ = hab(*command, "--methods", "bare", "adapter_only", "effort_low")
     assert status == 0
     assert [json.loads(line)["method"] for line in out.splitlines()] == ["bare", "adapter_only", "effort_low"]
-    # The run's five test problems are too few: their mean length differs from one processor to the next.
-    unsteered, low = evaluate(folder, word_problems(90)[30:], ["adapter_only", "effort_low"], max_new_tokens=200)
+    unsteered, low = evaluate(folder, MORE_PROBLEMS, ["adapter_only", "effort_low"], max_new_tokens=200)
     assert report(folder)["effort"] in ("medium", "high")
     assert unsteered["mean_tokens"] > 1.15 * low["mean_tokens"]
     before = {path: path.stat().st_mtime_ns for path in folder.glob("work/*/**/*.*")}
