@@ -121,7 +121,7 @@ def test_where_every_effort_holds_the_default_saves_tokens(guarded, tmp_path):
     assert validated == ["bare", "effort_low", "effort_medium", "effort_high", "hab_routed"]
     evaluate(guarded, MORE_PROBLEMS, ["bare", "hab"], tmp_path, max_new_tokens=200)
     answers = read_jsonl(tmp_path / ANSWERS_FILE)
-    # On some processors the toy loops now and then, which would decide a mean.
+    # A few replies that ran to the cap would decide a mean.
     bare, served = (median(row["num_tokens"] for row in answers if row["method"] == name) for name in ("bare", "hab"))
     assert served < 0.7 * bare
     assert HABPipeline.from_pretrained(guarded).effort == chosen
