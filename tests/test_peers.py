@@ -1,6 +1,7 @@
 import json
 import math
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -108,6 +109,15 @@ def test_pieces_of_grades_are_paired_by_problem(tmp_path):
     assert (bare["problems"], bare["mean_tokens"], bare["cut_off"]) == (2, 200, 0.5)
     assert (hab["accuracy_change"], hab["token_ratio"], hab["token_ratio_interval"]) == (0.5, 0.2, [0.2, 0.2])
     assert compare([first, second], ["bare"], None)[0]["problems"] == 3
+
+
+@pytest.mark.parametrize(
+    "file", sorted(Path(peers.__file__).parents[1].glob("grades/*.csv")), ids=lambda file: file.stem
+)
+def test_each_committed_file_of_grades_gives_a_table(file):
+    results = compare([file], None, None)
+    assert len(results) > 1
+    assert all(row["problems"] >= 30 for row in results)
 
 
 def test_repeats_are_averaged_within_each_problem(tmp_path):
