@@ -34,15 +34,17 @@ def _body(text: str, sentence: list[Word]) -> str:
 def _working(bodies: list[str], question: str) -> list[bool]:
     """Which sentences work something out."""
     known = numbers_in(question) | {str(n) for n, name in enumerate(SPELLED) if re.search(rf"(?i)\b{name}\b", question)}
-    # The sets are shared. A copy for each number would be quadratic in a sentence that lists many.
-    worked_from: dict[str, list[set[str]]] = defaultdict(list)
+    worked_from: dict[str, set[str]] = defaultdict(set)
+    # A sentence's new numbers share one set. A copy for each would be quadratic in a sentence that lists many.
+    first_seen_with: dict[str, set[str]] = defaultdict(set)
     working: list[bool] = []
     for previous, body in pairwise(["", *bodies]):
         numbers = numbers_in(body)
         calculation = body.rpartition("=")[0]
         results = set(map(canonical, results_of(body))) if _CALCULATION.search(calculation) else set()
         # "6 / 2 = 3" is new work even if the question holds a 3, or other numbers have given one.
-        is_new_calculation = len(numbers) > 1 and any(numbers.difference(*worked_from[result]) for result in results)
+        unused = (numbers - worked_from[result] - first_seen_with[result] for result in results)
+        is_new_calculation = len(numbers) > 1 and any(unused)
         # So is "30 - 15 = 15" after "30 / 2 = 15": it works on that result.
         is_new_calculation |= bool(results & numbers_in(calculation.rpartition("=")[2]))
         new = numbers - known
@@ -51,8 +53,9 @@ def _working(bodies: list[str], question: str) -> list[bool]:
             working[-1] = True
             numbers |= numbers_in(previous)
         working.append(bool(new) or is_new_calculation)
-        for result in results | new:
-            worked_from[result].append(numbers)
+        for result in results:
+            worked_from[result] |= numbers
+        first_seen_with |= dict.fromkeys(new, numbers)
         known |= numbers
     return working
 

@@ -55,7 +55,7 @@ def report(folder):
 
 
 def is_mostly_detailed(folder, **options):
-    """What the toy says on its training problems is the same on every processor. How long it goes on is not."""
+    """What the toy says on its training problems holds across its seeds. How long it goes on does not."""
     questions = [row["prompt"][0]["content"] for row in read_jsonl(folder / "data/traces.jsonl")]
     solutions = HABPipeline.from_pretrained(folder)(questions, max_new_tokens=200, **options)
     return sum(wants_detail(solution.text, OPEN) for solution in solutions) > len(questions) / 2
@@ -136,7 +136,7 @@ def test_where_every_effort_holds_the_bare_question_gets_the_cheapest(guarded):
     chosen, validated = report(guarded)["effort"], {row["method"]: row for row in report(guarded)["validation"]}
     assert list(validated) == ["bare", "effort_low", "effort_medium", "effort_high", "hab_routed"]
     low, medium, high = (validated[f"effort_{effort}"]["mean_tokens"] for effort in ("low", "medium", "high"))
-    # On some processors the toy rambles at low effort. The report then has the figures of a second model.
+    # With some seeds the toy rambles at low effort. The report then has the figures of a second model.
     assert chosen != "low" or low <= min(medium, high)
     assert is_mostly_detailed(guarded) == (chosen != "low")
     assert not is_mostly_detailed(guarded, effort="low")
